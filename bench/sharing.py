@@ -19,6 +19,8 @@ from recurd.v1 import admin_pb2
 
 SMALL = Workload(16, (20, 8), (Recurrent("GRU", 32), Dense(1)), steps=256)
 LARGE = Workload(32, (25, 16), (Recurrent("LSTM", 128), Dense(1)), steps=32)
+LONG_ON_A_CPU = Workload(32, (1000, 16), (Recurrent("LSTM", 1024), Dense(1)), steps=2)
+LONG_ON_A_GPU = Workload(64, (1500, 16), (Recurrent("LSTM", 2048), Dense(1)), steps=2)
 MANY, CROWD = 8, 32
 ENDLESS_EPOCHS = 1_000_000
 ROUNDS = 3
@@ -93,29 +95,30 @@ def _rate_without(seconds: float, jobs: list[recurd.Job], others: list[recurd.Jo
     return rate
 
 
-def _share_figure(title: str, share: float, detail: str) -> Figure:
-    measure = f"One job against another user's {MANY}, {title}: its share"
-    return Figure(measure, share, least=0.45, most=0.55, detail=detail)
-
-
-def _equal_share(lab: Lab) -> Figure:
-    with lab.training("user-a", SMALL, MANY) as crowd, lab.training("user-b", SMALL, 1) as single:
-        theirs, ours = step_rates(lab.seconds, crowd, single)
+def _core_share(lab: Lab, one_thread: Lab, title: str, many: Workload, one: Workload) -> Figure:
+    """A step is worth the time that it takes alone on one thread."""
+    with lab.training("user-a", many, MANY) as crowd, lab.training("user-b", one, 1) as single:
+        theirs, ours = step_rates(lab.seconds / 2, crowd, single)
     detail = f"{ours:.0f} against {theirs:.0f} steps/s"
-    return _share_figure("all alike", ours / (ours + theirs), detail)
+    if many != one:
+        theirs, ours = theirs / _rate_alone(one_thread, many), ours / _rate_alone(one_thread, one)
+    measure = f"One job against another user's {MANY}, {title}: its share"
+    return Figure(measure, ours / (ours + theirs), least=0.45, most=0.55, detail=detail)
 
 
-def _unequal_share(lab: Lab, title: str, many: Workload, one: Workload) -> Figure:
-    """A step is worth the time that it takes its user alone, just before or after."""
-    shares, seconds = [], lab.seconds / 8
+def _pace_kept(lab: Lab, title: str, many: Workload, one: Workload) -> Figure:
+    """On a GPU that has room, both users can keep more than half."""
+    ours_kept, theirs_kept, seconds = [], [], lab.seconds / 8
     with lab.training("user-a", many, MANY) as crowd, lab.training("user-b", one, 1) as single:
         for _ in range(ROUNDS):
             theirs_alone = _rate_without(seconds, crowd, single)
             theirs, ours = step_rates(seconds, crowd, single)
-            ours /= _rate_without(seconds, single, crowd)
-            shares.append(ours / (ours + theirs / theirs_alone))
-    detail = f"{min(shares):.2f} to {max(shares):.2f}"
-    return _share_figure(title, statistics.median(shares), detail)
+            theirs_kept.append(theirs / theirs_alone)
+            ours_kept.append(ours / _rate_without(seconds, single, crowd))
+    ours, theirs = statistics.median(ours_kept), statistics.median(theirs_kept)
+    measure = f"One job against another user's {MANY}, {title}: the lesser part of a pace kept"
+    detail = f"the one keeps {ours:.2f} of its pace alone, and the {MANY} keep {theirs:.2f}"
+    return Figure(measure, min(ours, theirs), least=0.45, detail=detail)
 
 
 def _rate_alone(lab: Lab, workload: Workload) -> float:
@@ -124,7 +127,12 @@ def _rate_alone(lab: Lab, workload: Workload) -> float:
 
 
 def _throughput(lab: Lab, epochs: int, at_once: int) -> float:
-    """Steps a second. The jobs begin paused, so that submitting them is not timed."""
+    with lab.acting_as("user-a"):
+        return _steps_a_second(lab, epochs, at_once)
+
+
+def _steps_a_second(lab: Lab, epochs: int, at_once: int) -> float:
+    """The jobs begin paused, so that submitting them is not timed."""
     jobs = []
     for _ in range(CROWD):
         jobs.append(lab.submit(SMALL, epochs))
@@ -141,14 +149,16 @@ def _throughput(lab: Lab, epochs: int, at_once: int) -> float:
     return float((CROWD * epochs * SMALL.steps - done) / seconds)
 
 
-def _crowding(lab: Lab, small_rate: float) -> Figure:
-    epochs = max(2, round(lab.seconds * small_rate / (CROWD * SMALL.steps)))
-    with lab.acting_as("user-a"):
-        # In this order, a machine that is slowing down favours neither.
-        a, b, c, d = (_throughput(lab, epochs, at_once) for at_once in (1, CROWD, CROWD, 1))
+def _crowding(lab: Lab, one_thread: Lab | None) -> Figure:
+    serial = one_thread or lab
+    epochs = max(2, round(lab.seconds * _rate_alone(serial, SMALL) / (CROWD * SMALL.steps)))
+    # In this order, a machine that is slowing down favours neither.
+    runs = [(serial, 1), (lab, CROWD), (lab, CROWD), (serial, 1)]
+    a, b, c, d = (_throughput(each, epochs, at_once) for each, at_once in runs)
     measure = f"{CROWD} small jobs: throughput at once, over one after another"
+    measure += " on one thread" if one_thread else ""
     detail = f"{(b + c) / 2:.0f} against {(a + d) / 2:.0f} steps/s"
-    return Figure(measure, (b + c) / (a + d), least=0.9, detail=detail)
+    return Figure(measure, (b + c) / (a + d), least=1.8, detail=detail)
 
 
 def _latencies(model: Any, seconds: float, gap_seconds: float) -> list[float]:
@@ -180,15 +190,47 @@ def _prediction(lab: Lab, step_seconds: float) -> Figure:
     return Figure(measure, (middle - idle) / step_seconds, most=1, detail=detail)
 
 
+def _prediction_beside(lab: Lab, long: Workload) -> Figure:
+    """The long step begins while its model is alone on the device."""
+    with lab.acting_as("user-b"):
+        model = KerasTrainer(recurd, SMALL).model
+        idle = statistics.median(_latencies(model, lab.seconds / 8, POLL_SECONDS))
+        with lab.training("user-a", long, 1) as (job,):
+            first, started = job.step, time.perf_counter()
+            busy: list[float] = []
+            while job.step < first + 2:
+                busy += _latencies(model, 0.25, 0.05)
+            step_seconds = (time.perf_counter() - started) / (job.step - first)
+    detail = (
+        f"of {len(busy)} calls; the median is {statistics.median(busy) * 1e3:.1f} ms, and "
+        f"{idle * 1e3:.1f} ms when idle; a step takes {step_seconds:.1f} s"
+    )
+    measure = "Another user's `predict` during a long step: the slowest, in ms"
+    return Figure(measure, max(busy) * 1e3, most=50, detail=detail)
+
+
 def sharing_figures(device: str, repeats: int) -> list[Figure]:
     """Each repeat makes the longest measurements 0.8 s longer."""
     print("sharing", file=sys.stderr)
-    with running_daemon(device, "--log-level", "warning") as address:
-        lab = Lab(address, 0.8 * repeats)
+    pairs = [
+        ("all alike", SMALL, SMALL),
+        ("whose steps are longer", LARGE, SMALL),
+        ("whose steps are shorter", SMALL, LARGE),
+    ]
+    with contextlib.ExitStack() as daemons:
+
+        def start(*flags: str) -> Lab:
+            daemon = running_daemon(device, "--log-level", "warning", *flags)
+            return Lab(daemons.enter_context(daemon), 0.8 * repeats)
+
+        lab = start()
+        one_thread = start("--threads", "1") if device == "cpu" else None
         return [
-            _equal_share(lab),
-            _unequal_share(lab, "whose steps are longer", LARGE, SMALL),
-            _unequal_share(lab, "whose steps are shorter", SMALL, LARGE),
-            _crowding(lab, _rate_alone(lab, SMALL)),
+            *(
+                _core_share(lab, one_thread, *pair) if one_thread else _pace_kept(lab, *pair)
+                for pair in pairs
+            ),
+            _crowding(lab, one_thread),
             _prediction(lab, 1 / _rate_alone(lab, LARGE)),
+            _prediction_beside(lab, LONG_ON_A_CPU if one_thread else LONG_ON_A_GPU),
         ]

@@ -1,6 +1,8 @@
 #include "worker/scheduling/overlap.h"
 
 #define LEAD_MICROSECONDS 20000
+/* One to run and one to follow it. More would not fit its cache. */
+#define SHORT_STEPS_FOR_A_CORE 2
 
 /* A pace is taken over at least so much, and then holds for a while. */
 #define TIMED_STEPS 8
@@ -23,17 +25,22 @@ static bool cpu_holds_back(const struct scheduler *scheduler, const struct task 
 {
     const struct overlap *overlap = &scheduler->overlap;
     bool is_ahead = false, has_steps = false;
-    int taken = 0;
+    int taken = 0, short_steps = 0;
     for (const struct task *task = scheduler->tasks; task; task = task->next) {
         if (!task->is_running)
             continue;
         bool goes_first = is_behind(task->share, next->share);
         taken += goes_first ? cores_wanted(overlap, &task->pace) : 1;
+        short_steps += !task->pace.is_wide;
         is_ahead |= goes_first;
         has_steps |= task->share == next->share;
     }
-    return (is_ahead && taken >= overlap->cores) ||
-           (has_steps && !next->is_running && overlap->is_full(overlap->device));
+    if (is_ahead && taken >= overlap->cores)
+        return true;
+    if (!has_steps || next->is_running)
+        return false;
+    return next->pace.is_wide ? overlap->is_full(overlap->device)
+                              : short_steps >= SHORT_STEPS_FOR_A_CORE * overlap->cores;
 }
 
 static bool is_timed(const struct task *task, uint64_t now)
@@ -100,6 +107,8 @@ bool overlap_has_handed_over(const struct overlap *overlap, struct task *task, u
         return true;
     if (!task->awaits_device && !overlap->poll_steps(task->runner).is_running)
         return false;
+    if (now >= task->pace.slice_until)
+        task->pace.slice_until = now + SLICE_MICROSECONDS;
     task->pace.counted_from = now;
     task->pace.counted_microseconds = 0;
     return true;

@@ -2,7 +2,8 @@
  *
  * On the CPU, clocks count the time of every core that has worked on a step. A user who is ahead
  * gets the cores that those behind do not want: one for a short step, and for a longer one twice as
- * many as it last kept busy. Nobody adds to their running steps while enough are waiting for cores.
+ * many as it last kept busy. Nobody adds to their running steps while enough are waiting for cores,
+ * and a task keeps its place among those for 20 ms, so that its data stays in a cache.
  *
  * A GPU does not say whom it works for. Time in which the worker has nothing to do is divided
  * equally among the tasks whose steps are running, which overstates what many streams take of a GPU

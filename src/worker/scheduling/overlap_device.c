@@ -19,6 +19,11 @@ static void attend(void *device)
     executor_attend(((struct backend *)device)->streams.executor);
 }
 
+static bool help(void *device)
+{
+    return executor_help(((struct backend *)device)->streams.executor);
+}
+
 static bool is_full(void *device)
 {
     return executor_is_full(((struct backend *)device)->streams.executor);
@@ -57,6 +62,7 @@ bool overlap_device(struct worker *worker, struct error *error)
     overlap->cores = backend->threads.cores;
     overlap->descriptor = executor_descriptor(backend->streams.executor);
     overlap->attend = attend;
+    overlap->help = help;
     overlap->is_full = is_full;
     overlap->divide_cores = divide_cores;
     overlap->take_core_use = take_core_use;

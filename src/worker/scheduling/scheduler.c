@@ -6,8 +6,6 @@
 #include <assert.h>
 #include <poll.h>
 
-/* Long enough that refilling the caches for another model is a small part of it. */
-#define SLICE_MICROSECONDS 20000
 /* Where streams overlap, a turn only feeds the device, and the others must not run dry. */
 #define FEEDING_MICROSECONDS 200
 /* A sleeping thread takes tens of microseconds to wake, which is much of a small step. After that
@@ -200,13 +198,20 @@ bool scheduler_serves_others(const struct scheduler *scheduler, uint32_t owner)
     return false;
 }
 
+static bool goes_before(const struct task *task, const struct task *other, uint64_t now)
+{
+    if (task->share != other->share)
+        return task->share->clock < other->share->clock;
+    bool has_slice = now < task->pace.slice_until;
+    return has_slice == (now < other->pace.slice_until) ? task->clock < other->clock : has_slice;
+}
+
 static struct task *least_served(const struct scheduler *scheduler)
 {
     struct task *best = NULL;
     for (struct task *task = scheduler->tasks; task; task = task->next)
         if (!task->is_asleep && !overlap_pauses(&scheduler->overlap, task->share) &&
-            (!best || (task->share == best->share ? task->clock < best->clock
-                                                  : task->share->clock < best->share->clock)))
+            (!best || goes_before(task, best, scheduler->polled_at)))
             best = task;
     return best;
 }
@@ -366,6 +371,16 @@ static uint64_t take_helpers_time(const struct scheduler *scheduler)
     return has_cores(scheduler) ? overlap->take_helpers_time(overlap->device) : 0;
 }
 
+/* It counts as a turn, so that the worker does not sleep before it has looked again. */
+static bool help_device(struct scheduler *scheduler)
+{
+    const struct overlap *overlap = &scheduler->overlap;
+    if (!has_cores(scheduler) || !least_served_running(scheduler) || !overlap->help(overlap->device))
+        return false;
+    scheduler->turn_began_at = scheduler->turn_ended_at = monotonic_microseconds();
+    return true;
+}
+
 static bool give_turn(struct scheduler *scheduler)
 {
     const struct task *last = scheduler->current;
@@ -376,7 +391,7 @@ static bool give_turn(struct scheduler *scheduler)
     if (overlaps(scheduler))
         overlap_begin_turn(scheduler, task);
     if (!task)
-        return false;
+        return help_device(scheduler);
     struct device_share *share = task->share;
     switch_activity(task, COMPUTING, started);
     scheduler->is_in_turn = true;
@@ -403,7 +418,7 @@ static bool is_feeding(const struct scheduler *scheduler, uint64_t since)
 {
     const struct task *task = scheduler->current;
     if (has_cores(scheduler))
-        return task && task->is_running && scheduler->turn_ended_at < since + FEEDING_MICROSECONDS;
+        return (task ? task->is_running : least_served_running(scheduler) != NULL) && scheduler->turn_ended_at < since + FEEDING_MICROSECONDS;
     return task && task->is_running && !task->is_asleep &&
            scheduler->turn_ended_at < scheduler->current_until;
 }

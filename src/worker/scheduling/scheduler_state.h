@@ -7,6 +7,9 @@
 /* Every stream and job can have a user of its own, and a call one more. */
 #define MAX_SHARES (MAX_STREAMS + MAX_RUNNING_JOBS + 1)
 
+/* Long enough that refilling the caches for another model is a small part of it. */
+#define SLICE_MICROSECONDS 20000
+
 struct runner;
 
 struct step_progress {
@@ -27,6 +30,7 @@ struct demand {
 struct task_pace {
     /* On the CPU. */
     uint64_t core_microseconds; /* as last taken */
+    uint64_t slice_until;       /* it goes before its user's other tasks */
     uint64_t counted_from, counted_microseconds;
     int cores_wanted; /* by a wide step; 0 for all */
     bool is_wide;
@@ -52,6 +56,7 @@ struct overlap {
     int cores;
     int descriptor; /* readable when it needs attending to */
     void (*attend)(void *device);
+    bool (*help)(void *device); /* false if there is nothing to do but wait for the descriptor */
     bool (*is_full)(void *device);
     void (*divide_cores)(void *device, struct demand demand);
     struct core_use (*take_core_use)(struct runner *runner);

@@ -3,8 +3,8 @@
 #include "engine/runtime/step_cost.h"
 #include "fixtures.h"
 
-#include <poll.h>
 #include <semaphore.h>
+#include <unistd.h>
 
 #define CORES 3
 #define MODELS 5
@@ -63,12 +63,12 @@ static void submit(struct test_graph *model, uint64_t microseconds, int contende
     backend->streams.contenders = 0;
 }
 
-/* As the worker's loop does. Unlike a wait, it never runs the step itself. */
+/* Unlike a wait, it never runs the step itself. */
 static void await_thread(struct test_graph *model)
 {
     struct executor *executor = model->workspace->backend->streams.executor;
     for (executor_attend(executor); !step_buffers_poll(&model->buffers); executor_attend(executor))
-        poll(&(struct pollfd){executor_descriptor(executor), POLLIN, 0}, 1, 5);
+        usleep(100);
 }
 
 static void await(struct test_graph *model)
@@ -118,6 +118,8 @@ TEST(models_at_once_get_the_bits_that_one_gets_alone)
         for (int i = 0; i < MODELS; i++)
             submit(&models[i], 100, i == step ? 1 : MODELS);
         for (int i = 0; i < MODELS; i++) {
+            if (i == 2)
+                executor_help(backend->streams.executor);
             if (i % 2)
                 await_thread(&models[i]);
             await(&models[i]);

@@ -360,7 +360,7 @@ bool executor_open(struct backend *backend, struct error *error)
     if (!executor)
         return FAIL_OUT_OF_MEMORY(error);
     *executor = (struct executor){backend, .descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                                  .lock = PTHREAD_MUTEX_INITIALIZER,
+                                  .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
                                   .progressed = PTHREAD_COND_INITIALIZER};
     if (executor->descriptor < 0) {
         error_set(error, ERROR_EXHAUSTED, "Check the limits with ulimit -a.",

@@ -8,7 +8,8 @@
  * taken makes the calls itself.
  *
  * Only `cores` threads run at once, but one that has been at it for 10 ms no longer counts. So
- * short steps are not interrupted, and do not wait for long ones.
+ * short steps are not interrupted, and do not wait for long ones. On the CPU, short steps get one
+ * thread fewer, since the back end's own runs them too: no thread then has to sleep or be woken.
  *
  * The threads touch nothing but what the calls name. All of these functions are for the back end's
  * own thread. */
@@ -48,11 +49,14 @@ typedef bool deferred_call(struct backend *copy, const void *arguments, struct e
 void executor_defer(struct executor *executor, deferred_call *call, const void *arguments,
                     size_t bytes);
 
-/* Readable once a step has ended and the ready queues are running out. */
+/* For when its caller has nothing else to do: runs a short step, if one is ready. False if no step
+ * has ended since the executor was attended to. The descriptor then becomes readable when one does.
+ */
+bool executor_help(struct executor *executor);
 int executor_descriptor(const struct executor *executor);
 /* Clears that, and starts the queues that have waited for overdue ones. */
 void executor_attend(struct executor *executor);
-/* Whether enough is ready to keep the cores busy until the descriptor is next attended to. */
+/* Whether a wide step is waiting for a core. */
 bool executor_is_full(struct executor *executor);
 /* The core time that its thread has used since the last call, also in a step that goes on. */
 uint64_t call_queue_take_microseconds(struct call_queue *queue);

@@ -1,22 +1,24 @@
 /* The threads, and which queue each takes next. */
 #include "engine/backend/executor/state.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 
 #define STACK_BYTES (512 * KIB)
-/* Of ready work, for each core. Every signal costs a core two changes of thread, so one is given
- * for several small steps, and yet before the cores run dry. */
-#define FULL_MICROSECONDS 1000
-#define LOW_MICROSECONDS 100
+/* A sleeping thread takes about as long to wake as a small step takes. */
+#define SPIN_MICROSECONDS 100
+/* In favour of a queue whose data is in the taker's cache. */
+#define MAX_TIMES_PASSED_OVER 2
 
 struct pool_thread {
     struct executor *executor;
     pthread_t handle;
     clockid_t clock;
     pthread_cond_t woken;
-    bool is_woken, is_leaving;
+    atomic_bool is_woken;
+    bool is_leaving;
     struct pool_thread *next;
 };
 
@@ -53,24 +55,39 @@ static void make_ready(struct call_queue *queue)
     queue->next = *place;
     *place = queue;
     queue->state = QUEUE_READY;
+    queue->times_passed_over = 0;
 }
 
-static int free_cores(const struct executor *executor)
+/* For the pool's threads. Short steps leave a core to the back end's own, which also runs them. */
+static int free_cores(const struct executor *executor, const struct call_queue *next)
 {
     uint64_t now = monotonic_microseconds();
-    int free = executor->backend->threads.cores;
+    int cores = executor->backend->threads.cores;
+    int free = cores - (executor->backend->is_cpu && !is_wide(next));
     for (const struct call_queue *at = executor->running; at; at = at->next)
-        free -= now - at->started_at < OVERDUE_MICROSECONDS;
+        free -= at->thread && now - at->started_at < OVERDUE_MICROSECONDS;
     return free;
 }
 
-/* For each core. */
-static uint64_t ready_microseconds(const struct executor *executor)
+static struct call_queue *choose_short(struct executor *executor, const struct pool_thread *taker)
 {
-    uint64_t sum = 0;
-    for (const struct call_queue *at = executor->ready; at; at = at->next)
-        sum += at->expected_microseconds;
-    return sum / (uint64_t)executor->backend->threads.cores;
+    struct call_queue *first = executor->ready;
+    if (!first || is_wide(first))
+        return NULL;
+    for (struct call_queue *at = first; at && !is_wide(at); at = at->next)
+        if (at->last_thread == taker)
+            return at == first || first->times_passed_over++ < MAX_TIMES_PASSED_OVER ? at : first;
+    return first;
+}
+
+static struct call_queue *choose(struct executor *executor, const struct pool_thread *taker)
+{
+    struct call_queue *next = executor->ready;
+    if (next && !is_wide(next) && free_cores(executor, next) > 0)
+        return choose_short(executor, taker);
+    while (next && !is_wide(next))
+        next = next->next;
+    return next && free_cores(executor, next) > 0 ? next : NULL;
 }
 
 static void wake_first(struct executor *executor)
@@ -83,9 +100,9 @@ static void wake_first(struct executor *executor)
 
 static void start_threads(struct executor *executor)
 {
-    int wanted = 0, free = executor->ready ? free_cores(executor) : 0;
-    for (const struct call_queue *at = executor->ready; at && wanted < free; at = at->next)
-        wanted++;
+    int wanted = 0;
+    for (const struct call_queue *at = executor->ready; at; at = at->next)
+        wanted += wanted < free_cores(executor, at);
     for (; executor->waking < wanted && executor->idle; executor->waking++)
         wake_first(executor);
 }
@@ -99,7 +116,7 @@ static void count_time(struct call_queue *queue, uint64_t clock)
 }
 
 /* The lock is held before and after. A NULL thread is the back end's own. */
-static void run_queue(struct call_queue *queue, struct pool_thread *thread, uint64_t *clock)
+static void run_queue(struct call_queue *queue, struct pool_thread *thread)
 {
     struct executor *executor = queue->executor;
     uint64_t position = queue->taken, end = queue->published;
@@ -108,14 +125,14 @@ static void run_queue(struct call_queue *queue, struct pool_thread *thread, uint
     executor->running = queue;
     queue->state = QUEUE_RUNNING;
     queue->started_at = monotonic_microseconds();
-    queue->thread = thread;
-    queue->thread_clock = *clock;
+    queue->last_thread = queue->thread = thread;
+    queue->thread_clock = read_clock(CLOCK_THREAD_CPUTIME_ID);
     pthread_mutex_unlock(&executor->lock);
     struct fence *fence = call_queue_run(queue, &position, end);
-    if (thread)
-        *clock = read_clock(CLOCK_THREAD_CPUTIME_ID);
+    uint64_t clock = read_clock(CLOCK_THREAD_CPUTIME_ID);
     pthread_mutex_lock(&executor->lock);
-    count_time(queue, *clock);
+    count_time(queue, clock);
+    executor->has_news = true;
     unlink_queue(&executor->running, queue);
     queue->thread = NULL;
     queue->state = QUEUE_IDLE;
@@ -127,24 +144,30 @@ static void run_queue(struct call_queue *queue, struct pool_thread *thread, uint
     pthread_cond_broadcast(&executor->progressed);
 }
 
-/* The thread that signals is about to take the first ready queue, so that does not count. */
-static void signal_if_low(struct executor *executor)
+static void signal_news(struct executor *executor)
 {
-    uint64_t cores = (uint64_t)executor->backend->threads.cores;
-    uint64_t first = executor->ready ? executor->ready->expected_microseconds / cores : 0;
-    if (executor->has_signalled || ready_microseconds(executor) > first + LOW_MICROSECONDS)
+    if (!executor->is_listening)
         return;
+    executor->is_listening = false;
     executor->has_signalled = true;
     pthread_mutex_unlock(&executor->lock);
     eventfd_write(executor->descriptor, 1);
     pthread_mutex_lock(&executor->lock);
 }
 
+static void spin(struct pool_thread *thread)
+{
+    pthread_mutex_unlock(&thread->executor->lock);
+    uint64_t deadline = monotonic_microseconds() + SPIN_MICROSECONDS;
+    while (!thread->is_woken && monotonic_microseconds() < deadline)
+        sched_yield();
+    pthread_mutex_lock(&thread->executor->lock);
+}
+
 static void *serve(void *argument)
 {
     struct pool_thread *thread = argument;
     struct executor *executor = thread->executor;
-    uint64_t clock = 0;
     pthread_mutex_lock(&executor->lock);
     for (;;) {
         while (!thread->is_woken)
@@ -152,14 +175,18 @@ static void *serve(void *argument)
         if (thread->is_leaving)
             break;
         executor->waking--;
-        while (executor->ready && free_cores(executor) > 0) {
-            run_queue(executor->ready, thread, &clock);
-            signal_if_low(executor);
+        bool expects_more = false;
+        for (struct call_queue *queue; (queue = choose(executor, thread));) {
+            expects_more = executor->backend->is_cpu && !is_wide(queue);
+            run_queue(queue, thread);
+            signal_news(executor);
         }
         thread->is_woken = false;
         thread->next = executor->idle;
         executor->idle = thread;
         pthread_cond_broadcast(&executor->progressed);
+        if (expects_more)
+            spin(thread);
     }
     pthread_mutex_unlock(&executor->lock);
     return NULL;
@@ -228,10 +255,14 @@ void pool_wait(struct call_queue *queue, uint64_t taken, const struct fence *fen
     pthread_mutex_lock(&executor->lock);
     publish(queue);
     while (fence ? fence->queue != NULL : queue->taken < taken) {
-        if (queue->state == QUEUE_READY)
-            run_queue(queue, NULL, &(uint64_t){0});
-        else
+        if (queue->state != QUEUE_READY) {
             pthread_cond_wait(&executor->progressed, &executor->lock);
+            continue;
+        }
+        /* Its caller is charged for the wait. */
+        uint64_t used = queue->used_microseconds;
+        run_queue(queue, NULL);
+        queue->used_microseconds = used;
     }
     start_threads(executor);
     pthread_mutex_unlock(&executor->lock);
@@ -249,17 +280,30 @@ void executor_attend(struct executor *executor)
     pthread_mutex_lock(&executor->lock);
     if (executor->has_signalled && eventfd_read(executor->descriptor, &count) == 0)
         executor->has_signalled = false;
+    executor->has_news = executor->is_listening = false;
     start_threads(executor);
     pthread_mutex_unlock(&executor->lock);
+}
+
+bool executor_help(struct executor *executor)
+{
+    pthread_mutex_lock(&executor->lock);
+    struct call_queue *queue = choose_short(executor, NULL);
+    if (queue)
+        run_queue(queue, NULL);
+    bool has_news = executor->has_news;
+    executor->is_listening = !has_news;
+    pthread_mutex_unlock(&executor->lock);
+    return has_news;
 }
 
 bool executor_is_full(struct executor *executor)
 {
     pthread_mutex_lock(&executor->lock);
-    int count = 0;
+    int wide = 0;
     for (const struct call_queue *at = executor->ready; at; at = at->next)
-        count++;
-    bool is_full = count > executor->waking && ready_microseconds(executor) >= FULL_MICROSECONDS;
+        wide += is_wide(at);
+    bool is_full = wide > executor->waking;
     pthread_mutex_unlock(&executor->lock);
     return is_full;
 }

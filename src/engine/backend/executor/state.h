@@ -46,6 +46,8 @@ struct call_queue {
     enum queue_state state;
     uint64_t expected_microseconds, started_at;
     struct pool_thread *thread; /* that is running it; NULL for the back end's own */
+    const struct pool_thread *last_thread; /* only to compare with */
+    int times_passed_over;
     uint64_t used_microseconds, thread_clock;
     struct call_queue *next; /* among the ready or the running */
     struct error failure;    /* belongs to whoever runs it */
@@ -65,7 +67,8 @@ struct executor {
     struct call_queue *ready, *running;
     struct pool_thread *idle; /* the last to have worked comes first */
     int waking;               /* threads that have been told to look for a queue */
-    bool has_signalled;
+    bool has_news;            /* a queue has run since the executor was attended to */
+    bool is_listening, has_signalled;
 };
 
 /* deferral.c */
