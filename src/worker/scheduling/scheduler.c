@@ -375,7 +375,8 @@ static uint64_t take_helpers_time(const struct scheduler *scheduler)
 static bool help_device(struct scheduler *scheduler)
 {
     const struct overlap *overlap = &scheduler->overlap;
-    if (!has_cores(scheduler) || !least_served_running(scheduler) || !overlap->help(overlap->device))
+    if (!has_cores(scheduler) || !least_served_running(scheduler) ||
+        !overlap->help(overlap->device))
         return false;
     scheduler->turn_began_at = scheduler->turn_ended_at = monotonic_microseconds();
     return true;
@@ -418,7 +419,8 @@ static bool is_feeding(const struct scheduler *scheduler, uint64_t since)
 {
     const struct task *task = scheduler->current;
     if (has_cores(scheduler))
-        return (task ? task->is_running : least_served_running(scheduler) != NULL) && scheduler->turn_ended_at < since + FEEDING_MICROSECONDS;
+        return (task ? task->is_running : least_served_running(scheduler) != NULL) &&
+               scheduler->turn_ended_at < since + FEEDING_MICROSECONDS;
     return task && task->is_running && !task->is_asleep &&
            scheduler->turn_ended_at < scheduler->current_until;
 }

@@ -45,7 +45,7 @@ struct call_queue {
     atomic_bool has_failed;
     enum queue_state state;
     uint64_t expected_microseconds, started_at;
-    struct pool_thread *thread; /* that is running it; NULL for the back end's own */
+    struct pool_thread *thread;            /* that is running it; NULL for the back end's own */
     const struct pool_thread *last_thread; /* only to compare with */
     int times_passed_over;
     uint64_t used_microseconds, thread_clock;
