@@ -48,7 +48,10 @@ def test_the_owner_who_waits_hears_why_it_was_cancelled(lab):
         lab.admin.call("ControlJob", job=name, action="JOB_ACTION_CANCEL", reason="x" * 257)
     with lab.daemon.connect():
         recurd.job("sweep", owner="user-a").cancel("the disk is full")
-    with lab.connect("user-a"), pytest.raises(recurd.AbortedError, match=r"by .*: the disk is full"):
+    with (
+        lab.connect("user-a"),
+        pytest.raises(recurd.AbortedError, match=r"by .*: the disk is full"),
+    ):
         recurd.job("sweep").wait(verbose=0)
 
 
