@@ -1,11 +1,16 @@
 """The two directions of a layer, and small products, share launches on a card."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import recurd as keras
+from bench.keras_style import KerasTrainer
+from bench.workloads import WORKLOADS
 from recurd import layers
 from small_models import assert_same_bits
+from test_gpu_setup import fake_cuda_settings
 
 
 def trained_weights(kind, **options):
@@ -37,3 +42,20 @@ def test_pairs_change_no_bit(make_daemon, cuda_device, kind, options):
         make_daemon(*flags, device=cuda_device).start().connect()
         results.append(trained_weights(kind, **options))
     assert_same_bits(*results)
+
+
+@pytest.mark.fake_cuda
+@pytest.mark.dev_only
+@pytest.mark.parametrize(("name", "most"), [("stateful", 15), ("gru", 14), ("bilstm", 30)])
+def test_a_step_has_few_operations(make_daemon, tmp_path, name, most):
+    """A call of cuBLAS counts as one. Copying the batch and the results adds at most two."""
+    (trace := tmp_path / "trace").touch()
+    environment = fake_cuda_settings(TRACE_FILE=trace)
+    make_daemon(device="fake_cuda", environment=environment).start().connect()
+    workload = replace(WORKLOADS[name], steps=2)
+    model = KerasTrainer(keras, workload).model
+    model.predict_on_batch(workload.data()[0][: workload.batch_size])
+    trace.write_text("")
+    model.fit(*workload.data(), batch_size=workload.batch_size, shuffle=False, verbose=0)
+    [graph] = [line for line in trace.read_text().splitlines() if line.startswith("graph")]
+    assert int(graph.split()[1]) <= most
