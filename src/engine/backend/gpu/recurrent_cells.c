@@ -14,6 +14,8 @@
 #include "engine/backend/gpu/reduction.h"
 #include "engine/backend/kernels/recurrent_record.h"
 
+#include <assert.h>
+
 /* Products outside the time loop wait here, since the queue may run several in one launch. */
 struct product_list {
     int count;
@@ -313,6 +315,7 @@ bool queue_cells(struct gpu_queue *queue, struct recurrent_call *calls, int coun
 {
     struct product_list products = {0};
     struct pass passes[2];
+    assert(count == 1 || count == 2);
     for (int i = 0; i < count; i++) {
         passes[i] = begin_pass(queue, &calls[i]);
         passes[i].products = &products;
