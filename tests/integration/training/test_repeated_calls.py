@@ -65,11 +65,15 @@ def test_sampling_keeps_states_masks_and_random_numbers(dtype, connection):
 
 def test_a_repeated_call_builds_no_graph(connection, monkeypatch):
     model, x = language_model(), np.array([[1, 2]])
+    # Its step has read the weights, and waits to be run.
+    with recurd.GradientTape():
+        unread = model(x)
     for _ in range(3):
         model(x)
     built = counting(monkeypatch, Graph, "__init__")
     assert model(x).shape == (1, 2, 9)
     assert not built
+    np.testing.assert_array_equal(unread, model(x))
 
 
 def test_a_call_follows_settings_weights_and_arguments(connection):

@@ -43,7 +43,7 @@ class Repetition(NamedTuple):
 
     def can_run_alone(self) -> bool:
         has_values = all(x.node.operation == "array" and not x.node.deferred for x in self.inputs)
-        return has_values and not (context.deferred and context.deferred.uses_variables)
+        return has_values and not (context.deferred and context.deferred.assigned())
 
     def run(self) -> Any:
         arrays = [each.node.attributes["value"] for each in self.inputs]
