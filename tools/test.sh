@@ -88,12 +88,12 @@ suite_soak() {
 suite_threads() {
     need_test_python
     configure build/threads OFF -DRECURD_SANITIZE_THREADS=ON
-    compile build/threads recurd test_threads test_backends test_recurrent
+    compile build/threads recurd test_threads test_executor test_backends test_recurrent
     local reports=$PWD/build/threads/report status=0
     rm -f "$reports".*
     export TSAN_OPTIONS="log_path=$reports ignore_noninstrumented_modules=1"
     TSAN_OPTIONS+=" suppressions=$PWD/tools/races.txt"
-    run_ctest build/threads -R '^(threads|backends|recurrent)(_cpu)?$' || status=1
+    run_ctest build/threads -R '^(threads|executor|backends|recurrent)(_cpu)?$' || status=1
     RECURD_BINARY=$PWD/build/threads/recurd RECURD_TEST_DEVICES=cpu "$test_python" -m pytest \
         tests/integration/*/test_{protocol,uploads,sharing,tls,client_lifetime}.py \
         tests/integration/*/test_{jobs_watching,autosave}.py "$@" || status=1

@@ -1,4 +1,4 @@
-/* The worker's state. One thread owns all of it. */
+/* The worker's state. One thread owns all of it; the executor's touch only tensors. */
 #ifndef RECURD_WORKER_WORKER_H
 #define RECURD_WORKER_WORKER_H
 

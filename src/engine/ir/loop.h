@@ -17,7 +17,7 @@
 
 /* Depth 0 is kept for the loop over micro-batches, which has no ports. */
 #define MAX_LOOP_DEPTH 8
-/* Of a loop and those around it together. No other work runs until the last has been queued. */
+/* Of a loop and those around it together. A step cannot be stopped before the last. */
 #define MAX_LOOP_ITERATIONS (1 << 20)
 
 enum state_operand {

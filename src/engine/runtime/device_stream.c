@@ -7,10 +7,12 @@
 /* After a lack of memory. */
 #define TRIES_TO_SKIP 256
 
-static struct charge charge_of(const struct device_streams *streams)
+static struct charge charge_of(const struct backend *backend)
 {
+    const struct device_streams *streams = &backend->streams;
     struct charge charge = streams->handle_charge;
     charge.device_bytes += streams->scratch_bytes;
+    charge.host_bytes += growth_takes_host_memory(&backend->memory) ? streams->scratch_bytes : 0;
     return charge;
 }
 
@@ -107,11 +109,14 @@ bool device_stream_open(struct device_stream *stream, struct error *error)
 {
     static uint64_t last_serial;
     struct backend *backend = stream->backend;
-    struct charge charge = charge_of(&backend->streams);
+    struct charge charge = charge_of(backend);
     if (stream->own)
         return true;
     if (backend->streams.own_count == MAX_OWN_STREAMS)
         return FAIL(error, ERROR_EXHAUSTED, NULL, "All %d streams are taken", MAX_OWN_STREAMS);
+    if (backend->streams.scratch_bytes > backend->memory.max_buffer_bytes)
+        return FAIL(error, ERROR_EXHAUSTED, NULL,
+                    "The device's buffers are too small for a stream");
     if (!reserve(stream, charge, error))
         return false;
     if (!open_with_scratch(stream, error)) {
@@ -210,7 +215,7 @@ bool device_stream_release(struct device_stream *stream)
         executor_select(backend->streams.executor, NULL);
     backend->streams.own_count--;
     give_scratch_back(stream);
-    release(stream, charge_of(&backend->streams));
+    release(stream, charge_of(backend));
     *stream = (struct device_stream){backend, stream->budget, .next = stream->next};
     return true;
 }

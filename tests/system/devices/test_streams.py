@@ -1,4 +1,4 @@
-"""Models run side by side on a card, each on a CUDA stream of its own."""
+"""Models run side by side on a card, each on a stream or a queue of its own."""
 
 import numpy as np
 import pytest
@@ -55,6 +55,25 @@ def test_jobs_at_once_get_the_bits_that_they_get_on_one_stream(make_daemon, cuda
     ):
         assert history == expected_history
         assert_same_bits(weights, expected_weights)
+
+
+@pytest.mark.pocl
+@pytest.mark.dev_only
+def test_opencl_jobs_at_once_get_queues_and_the_same_bits(make_daemon):
+    make_daemon("--without", "streams", device="pocl").start().connect()
+    expected = results_of(submit_all(2))
+
+    daemon = make_daemon(device="pocl").start()
+    connection = daemon.connect()
+    with Wire(daemon.address) as wire:
+        others = [WireJob(wire, f"endless-{number}") for number in range(2)]
+        wait_until(lambda: ledger(connection).get(("device", "graphs")), "a job has a queue")
+        found = results_of(submit_all(2))
+        for job in others:
+            job.control("CANCEL")
+    for (history, weights), (same_history, same_weights) in zip(found, expected, strict=True):
+        assert history == same_history
+        assert_same_bits(weights, same_weights)
 
 
 def test_a_stream_gives_way_to_a_model(make_daemon, cuda_device):

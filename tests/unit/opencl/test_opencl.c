@@ -113,6 +113,19 @@ static cl_int release_event(cl_event event)
     return honest.clReleaseEvent(event);
 }
 
+static cl_int retain_event(cl_event event)
+{
+    spied.events++;
+    return honest.clRetainEvent(event);
+}
+
+static void forget_shared_mark(void)
+{
+    if (cl->shared_mark)
+        release_event(cl->shared_mark);
+    cl->shared_mark = NULL;
+}
+
 static int open_opencl(void **state)
 {
     struct error error;
@@ -129,6 +142,7 @@ static int open_opencl(void **state)
     cl->api.clEnqueueNDRangeKernel = launch;
     cl->api.clEnqueueMarkerWithWaitList = mark;
     cl->api.clWaitForEvents = wait_for_events;
+    cl->api.clRetainEvent = retain_event;
     cl->api.clReleaseEvent = release_event;
     return 0;
 }
@@ -138,7 +152,8 @@ static void start_spying(int failing_call, cl_int status)
     if (cl->end_of_last_run)
         honest.clReleaseEvent(cl->end_of_last_run);
     cl->end_of_last_run = NULL;
-    cl->commands = 0;
+    cl->commands = cl->spare.commands = cl->commands_before_mark = 0;
+    forget_shared_mark();
     cl->fault.code = ERROR_NONE;
     spied = (struct spied){.failing_call = failing_call, .status = status};
 }
@@ -148,8 +163,9 @@ TEST(the_self_check_has_run_every_kernel_but_those_for_cuda)
     for (int kernel = 0; kernel < OPENCL_KERNEL_COUNT; kernel++)
         if ((cl->launches[kernel] == 0) != (kernel == KERNEL_recurrent_weights))
             FAIL_TEST("%s was not launched", opencl_kernel_names[kernel]);
-    assert_int_equal(cl->backend.speedups,
-                     1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_DEVICE_METRICS);
+    assert_int_equal(cl->backend.speedups, 1u << FEATURE_FUSED_OPTIMIZER |
+                                               1u << FEATURE_DEVICE_METRICS |
+                                               1u << FEATURE_STREAMS);
 }
 
 /* With a status that passes, and with one that must stick, so that the worker is replaced. */
@@ -174,6 +190,7 @@ TEST(any_call_may_fail)
             test_graph_close(&test);
             assert_int_equal(account_host_bytes(&test.ledger.total), 0);
             assert_int_equal(spied.buffers, 0);
+            forget_shared_mark();
             assert_int_equal(spied.events, 0);
         } while (spied.calls >= call);
         assert_true(call > 50);

@@ -455,7 +455,7 @@ void multiply_group(struct team *team, const struct product_group *group, float 
     ptrdiff_t rows = GREATER(p->rows, p[group->count - 1].rows);
     bool by_rows = rows > p->columns;
     int64_t items = by_rows ? rows : DIVIDE_UP(p->columns, PANEL_WIDTH);
-    int shares = team_shares(team, items, count_operations(rows, p->columns, p->depth));
+    int shares = team_shares_now(team, items, count_operations(rows, p->columns, p->depth));
     team_run(team, shares, items, multiply_share,
              &(struct shared_group){group, rows, by_rows, shares, scratch});
 }

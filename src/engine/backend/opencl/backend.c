@@ -7,11 +7,13 @@
 #include "engine/backend/opencl/memory.h"
 #include "engine/backend/opencl/program.h"
 #include "engine/backend/opencl/queue.h"
+#include "engine/backend/opencl/streams.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define OPENCL_SPEEDUPS (1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_DEVICE_METRICS)
+#define OPENCL_SPEEDUPS                                                                            \
+    (1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_DEVICE_METRICS | 1u << FEATURE_STREAMS)
 
 /* No library runs layers here, so the plain ones are also tested on our own kernels. */
 static struct feature_support support(enum feature feature)
@@ -19,7 +21,8 @@ static struct feature_support support(enum feature feature)
     if (feature > FEATURE_RECURRENT)
         return (struct feature_support){
             OPENCL_SPEEDUPS >> feature & 1,
-            .remedy = "Work goes on without it, more slowly. A newer driver may help."};
+            .remedy = "Work goes on without it, more slowly. A newer driver may help.",
+            .test_units = {feature == FEATURE_STREAMS ? 12 : 0}};
     return (struct feature_support){
         true, .remedy = "Reinstall or update the OpenCL driver, or use --device cpu.",
         .test_units = {feature == FEATURE_RECURRENT ? 12 : 0}};
@@ -29,6 +32,7 @@ static void close_opencl(struct backend *backend)
 {
     struct opencl *cl = (struct opencl *)backend;
     const struct opencl_api *api = &cl->api;
+    opencl_close_streams(cl);
     if (cl->queue)
         api->clFinish(cl->queue);
     if (cl->end_of_last_run)
@@ -90,6 +94,7 @@ struct backend *opencl_open(struct gpu_options options, struct error *error)
         .execute = opencl_execute,
     };
     opencl_offer_queue(&cl->backend);
+    opencl_offer_streams(cl);
     text_append(cl->backend.name, sizeof cl->backend.name, "opencl:%d", options.ordinal);
     if (opencl_load(&cl->api, error) && opencl_enumerate(cl, options, error) &&
         open_queue(cl, error) && opencl_build(cl, options.diagnosis, error) &&

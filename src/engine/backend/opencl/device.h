@@ -33,14 +33,25 @@ struct opencl_device {
     const char *defect; /* "has no compiler"; NULL if recurd can use it */
 };
 
+struct opencl_stream {
+    cl_command_queue queue;
+    cl_mem slice_sums;
+    cl_event end_of_last_run;
+    uint64_t commands;
+};
+
 struct opencl {
     struct backend backend;
     struct pending_updates updates;
     struct opencl_api api;
     struct opencl_device device;
     cl_context context;
-    /* One for everything: two queues may not write to one buffer at once, even to separate parts,
-     * and a step's inputs can share a buffer with all else. */
+    /* While one is selected, its state is in the members of the same names below. */
+    struct opencl_stream shared, spare, *selected;
+    cl_event shared_mark; /* the shared queue's last marker */
+    uint64_t commands_before_mark;
+    /* One for all of a workspace's work: two queues may not write to one buffer at once, even to
+     * separate parts. */
     cl_command_queue queue;
     cl_program program;
     cl_kernel kernels[OPENCL_KERNEL_COUNT];

@@ -37,6 +37,7 @@
     X(clFinish)                                                                                    \
     X(clGetEventInfo)                                                                              \
     X(clWaitForEvents)                                                                             \
+    X(clRetainEvent)                                                                               \
     X(clReleaseEvent)
 
 #define OPENCL_POINTER(name) __typeof__(name) *(name);

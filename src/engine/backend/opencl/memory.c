@@ -1,6 +1,7 @@
 #include "engine/backend/opencl/memory.h"
 
 #include "engine/backend/opencl/queue.h"
+#include "engine/backend/opencl/streams.h"
 #include "memory/host.h"
 
 #include <CL/cl_ext.h>
@@ -27,9 +28,8 @@ static cl_int fill_new_buffer(struct opencl *cl, cl_mem buffer, size_t bytes)
     return status;
 }
 
-static void *allocate(struct device_memory *memory, size_t bytes, struct error *error)
+static void *create_buffer(struct opencl *cl, size_t bytes, struct error *error)
 {
-    struct opencl *cl = (struct opencl *)memory;
     /* With the queue empty, whatever fails below is this buffer's doing. */
     if (!cl->backend.wait(&cl->backend, NULL, error))
         return NULL;
@@ -48,6 +48,15 @@ static void *allocate(struct device_memory *memory, size_t bytes, struct error *
     return NULL;
 }
 
+static void *allocate(struct device_memory *memory, size_t bytes, struct error *error)
+{
+    struct opencl *cl = (struct opencl *)memory;
+    struct opencl_stream *before = opencl_select_spare(cl);
+    void *buffer = create_buffer(cl, bytes, error);
+    opencl_select(&cl->backend, before);
+    return buffer;
+}
+
 static void release(struct device_memory *memory, void *buffer, size_t bytes)
 {
     (void)bytes;
@@ -59,11 +68,13 @@ static void wipe(struct device_memory *memory, struct span span, size_t bytes)
 {
     struct opencl *cl = (struct opencl *)memory;
     struct error error;
+    struct opencl_stream *before = opencl_select_spare(cl);
     if (!cl->backend.clear(&cl->backend, span, bytes, &error) && cl->fault.code == ERROR_NONE) {
         cl->fault = error;
         cl->fault.code = ERROR_INTERNAL;
     }
     cl->backend.wait(&cl->backend, NULL, &error);
+    opencl_select(&cl->backend, before);
 }
 
 /* OpenCL has no pinned memory as such: its drivers copy from any. */

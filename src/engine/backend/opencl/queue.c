@@ -47,10 +47,19 @@ static void forget(struct opencl *cl, cl_event *event)
 static bool mark(struct opencl *cl, cl_event *event, struct error *error)
 {
     forget(cl, event);
-    return (is_healthy(cl, error) &&
-            OPENCL(cl, error, clEnqueueMarkerWithWaitList, cl->queue, 0, NULL, event) &&
-            OPENCL(cl, error, clFlush, cl->queue)) ||
-           give_up(cl, error);
+    if (!is_healthy(cl, error) ||
+        !OPENCL(cl, error, clEnqueueMarkerWithWaitList, cl->queue, 0, NULL, event) ||
+        !OPENCL(cl, error, clFlush, cl->queue))
+        return give_up(cl, error);
+    if (cl->selected != &cl->shared || !uses_speedup(&cl->backend, FEATURE_STREAMS))
+        return true;
+    if (!OPENCL(cl, error, clRetainEvent, *event))
+        return give_up(cl, error);
+    forget(cl, &cl->shared_mark);
+    cl->shared_mark = *event;
+    /* A run ends before the command that it has just counted. */
+    cl->commands_before_mark = cl->commands - (event == &cl->end_of_last_run);
+    return true;
 }
 
 static bool await(struct opencl *cl, cl_event event, struct error *error)
