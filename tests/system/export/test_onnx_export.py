@@ -96,6 +96,11 @@ STACKS = {
         layers.UpSampling1D(3),
         layers.GlobalAveragePooling1D(),
     ],
+    "pooled with gaps": lambda: [
+        layers.Conv1D(3, 1),
+        layers.AveragePooling1D(2, 4, "same"),
+        layers.MaxPooling1D(1, 2, "same"),
+    ],
     "normalized": lambda: [
         layers.GRU(4, return_sequences=True),
         layers.BatchNormalization(),
@@ -118,6 +123,28 @@ def test_a_model_agrees_at_other_lengths(tmp_path, name, is_masked):
     for steps in (9, 12):
         [x] = random_inputs(model, 5, steps)
         assert_agrees(model, session, with_gaps(x) if is_masked else x)
+
+
+NEED_THEIR_LENGTH = {
+    "flattened": lambda: [layers.MaxPooling1D(3), layers.Flatten(), layers.Dense(2)],
+    "a weight for each step": lambda: [layers.PReLU()],
+    "another branch for None": lambda: [layers.Lambda(lambda x: x / (x.shape[1] or 1))],
+}
+
+
+@pytest.mark.parametrize("name", NEED_THEIR_LENGTH)
+def test_a_length_that_the_model_needs_stays_fixed(tmp_path, name):
+    model = stack(layers.GRU(3, return_sequences=True), *NEED_THEIR_LENGTH[name]())
+    session = exported(model, tmp_path)
+    assert session.get_inputs()[0].shape == ["batch", 6, 4]
+    assert_agrees(model, session, *random_inputs(model, 5, 6))
+
+
+def test_an_input_of_a_fixed_length_leaves_the_others_free(tmp_path):
+    table, series = keras.Input((3, 2), name="table"), keras.Input((6, 4), name="series")
+    sums = layers.Dense(2)(layers.Flatten()(table)) + layers.GRU(2)(series)
+    session = exported(keras.Model([table, series], sums), tmp_path)
+    assert [each.shape[1] for each in session.get_inputs()] == [3, "series_1"]
 
 
 def test_frames_agree_at_another_length(tmp_path):

@@ -39,17 +39,22 @@ def _pads(call: Call, axes: int) -> list[int]:
     return pads[::2] + pads[1::2]
 
 
+def _same_pads(x: Value, reach: Value, strides: list[int]) -> Value:
+    lengths = x.apply("Shape").apply("Gather", list(range(1, len(strides) + 1)))
+    total = (reach - (lengths - 1).combined("Mod", strides)).combined("Max", 0)
+    return x.writer.sizes([0, total / 2, 0, 0, total - total / 2, 0])
+
+
 def _padded(call: Call, axes: int) -> Value:
     """By nodes, since the padding depends on a length that may be free."""
     x, kernel, padding = call[0], call[1], call.attributes.get("padding", "valid")
     if padding == "valid":
         return x
     strides, dilations = call.attributes["strides"], call.attributes["dilations"]
-    lengths = x.apply("Shape").apply("Gather", list(range(1, axes + 1)))
     reach = (kernel.apply("Shape").apply("Gather", list(range(axes))) - 1) * dilations
-    total = (reach - (lengths - 1).combined("Mod", strides)).combined("Max", 0)
-    before, after = (total / 2, total - total / 2) if padding == "same" else (reach, reach * 0)
-    return x.apply("Pad", call.writer.sizes([0, before, 0, 0, after, 0]))
+    if padding == "same":
+        return x.apply("Pad", _same_pads(x, reach, strides))
+    return x.apply("Pad", call.writer.sizes([0, reach, 0, 0, reach * 0, 0]))
 
 
 @converts("conv")
@@ -82,8 +87,21 @@ def _pool(call: Call) -> Value:
     kind = "MaxPool" if call.node.operation == "max_pool" else "AveragePool"
     options = {"kernel_shape": sizes, "strides": call.attributes.get("strides") or sizes}
     is_same = call.attributes.get("padding") == "same"
-    options |= {"auto_pad": "SAME_UPPER"} if is_same else {"pads": _pads(call, len(sizes))}
-    return _with_channels_first(call[0], len(sizes), lambda x: x.apply(kind, **options))
+
+    def pooled(x: Value, **padding: object) -> Value:
+        return _with_channels_first(x, len(sizes), lambda y: y.apply(kind, **options, **padding))
+
+    x = call[0]
+    if not is_same:
+        return pooled(x, pads=_pads(call, len(sizes)))
+    if all(stride <= size for stride, size in zip(options["strides"], sizes)):
+        return pooled(x, auto_pad="SAME_UPPER")
+    # ONNX's own padding would be negative.
+    pads = _same_pads(x, call.writer.constant(sizes) - 1, options["strides"])
+    if kind == "MaxPool":
+        return pooled(x.apply("Pad", pads, x.like(-math.inf)))
+    ones = x.like(1).apply("Expand", x.apply("Shape"))
+    return pooled(x.apply("Pad", pads)) / pooled(ones.apply("Pad", pads))
 
 
 def _masks(call: Call) -> list[Value]:

@@ -23,10 +23,12 @@ from recurd._tracer.graph import Graph
 from recurd._tracer.tensor import TensorSpec, in_order, standard_dtype
 from recurd._tracer.trace import Trace
 from recurd._tracer.variable import Variable, read_variables
+from recurd._types import Array
 from recurd.errors import InvalidArgumentError, UnsupportedError
 
 _LOOPS = {"lstm", "gru", "simple_rnn", "scan"}
 _ALONG_TIME = {*_LOOPS, "conv", "attention"}
+_SAMPLE_LENGTH = 32
 
 
 class _Inputs(NamedTuple):
@@ -38,6 +40,8 @@ class _Inputs(NamedTuple):
 
 class _Traced(NamedTuple):
     graph: Graph
+    # The same without its assignments, so that running it changes nothing.
+    reading: Graph
     output_names: list[str]
     operations: set[str]
     inputs_of_ids: set[int]
@@ -64,9 +68,7 @@ def _export(
     inputs = _declared(model) if input_signature is None else _given(input_signature)
     traced = _trace(model, inputs)
     if input_signature is None:
-        # Code that needs a fixed length can trip over None in any way.
-        with contextlib.suppress(Exception):
-            traced = _trace(model, _with_free_time(inputs, traced))
+        traced = _with_free_time(model, inputs, traced)
     graph, labels = traced.graph, dict[Variable, str]()
 
     def label(variable: Variable) -> str:
@@ -146,18 +148,56 @@ def _as_numbers(model: Any, start: Any) -> Any:
     return TensorSpec((None, *shape), standard_dtype(encoded.dtype), start.name)
 
 
-def _with_free_time(inputs: _Inputs, traced: _Traced) -> _Inputs:
-    def has_time(place: int, rank: int) -> bool:
-        is_sequence = rank == 3 or (rank == 2 and place in traced.inputs_of_ids)
-        return bool(
-            traced.operations & (_ALONG_TIME if is_sequence else _LOOPS if rank > 3 else set())
-        )
-
-    return inputs._replace(
-        specs=[
-            replace(x, shape=(x.shape[0], None, *x.shape[2:])) if has_time(i, len(x.shape)) else x
+def _with_free_time(model: Any, inputs: _Inputs, fixed: _Traced) -> _Traced:
+    """Inputs that must be equally long can only be freed together. Others are tried one by one."""
+    places = [i for i, spec in enumerate(inputs.specs) if _has_fixed_time(fixed, i, spec)]
+    best, free = fixed, set[int]()
+    for more in (set(places), *({each} for each in places if len(places) > 1)):
+        if more <= free:
+            continue
+        specs = [
+            replace(x, shape=(x.shape[0], None, *x.shape[2:])) if i in free | more else x
             for i, x in enumerate(inputs.specs)
         ]
+        # Code that needs a fixed length can trip over None, or over another length, in any way.
+        with contextlib.suppress(Exception):
+            traced = _trace(model, inputs._replace(specs=specs))
+            if _takes_any_length(traced, fixed, free | more):
+                best, free = traced, free | more
+    return best
+
+
+def _has_fixed_time(traced: _Traced, place: int, spec: TensorSpec) -> bool:
+    rank = len(spec.shape)
+    is_sequence = rank == 3 or (rank == 2 and _holds_ids(traced, place))
+    along = _ALONG_TIME if is_sequence else _LOOPS if rank > 3 else set()
+    return bool(traced.operations & along) and spec.shape[1] is not None
+
+
+def _holds_ids(traced: _Traced, place: int) -> bool:
+    return place in traced.inputs_of_ids or traced.graph.inputs[place].dtype != "float32"
+
+
+def _takes_any_length(traced: _Traced, fixed: _Traced, free: set[int]) -> bool:
+    """Tracing cannot tell: a Dense after a Flatten meets the length only when it runs, and code
+    may take another branch for None. A length that does not fit raises an error."""
+
+    def samples(factor: int, extra: int) -> list[Array]:
+        random, arrays = np.random.default_rng(0), []
+        for place, spec in enumerate(fixed.graph.inputs):
+            shape = [n or (_SAMPLE_LENGTH if axis else 2) for axis, n in enumerate(spec.shape)]
+            if place in free:
+                shape[1] = shape[1] * factor + extra
+            arrays.append(np.ones(shape) if _holds_ids(fixed, place) else random.random(shape))
+        return arrays
+
+    # Pooling hides a small change of length, and a large one may be a multiple by chance.
+    traced.reading.run(samples(1, 1))
+    traced.reading.run(samples(2, 1))
+    found, expected = (each.reading.run(samples(1, 0)) for each in (traced, fixed))
+    return all(
+        a.shape == b.shape and np.allclose(a, b, rtol=1e-4, atol=1e-6, equal_nan=True)
+        for a, b in zip(found, expected, strict=True)
     )
 
 
@@ -173,6 +213,7 @@ def _trace(model: Any, inputs: _Inputs) -> _Traced:
     names = ["_".join(map(str, (*stem, *path))) for path, _ in named]
     return _Traced(
         trace.finish(outputs),
+        Graph({x.node: spec for x, spec in zip(tensors, inputs.specs)}, outputs),
         [f"{each}_output" if each in taken else each for each in names],
         {each.operation for each in in_order(roots)},
         set(id_rules(tensors, roots)),
