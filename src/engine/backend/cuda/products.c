@@ -34,8 +34,12 @@ static void add_small(struct small_products *list, struct gpu_product p)
     while (p.depth >> small.slice_bits > TERMS_FOR_A_THREAD &&
            1 << small.slice_bits < MAX_PRODUCT_SLICES)
         small.slice_bits++;
+    if (!p.left.span.buffer)
+        small.left_strides[0] = small.left_strides[1] = 0;
+    small.first_group = (int32_t)list->args.count;
     list->args.count += DIVIDE_UP(small.elements, GROUP_THREADS >> small.slice_bits);
-    small.end_group = (int32_t)list->args.count;
+    for (int i = list->count; i < MAX_SMALL_PRODUCTS; i++)
+        list->args.params.product_ends[i] = (int32_t)list->args.count;
     const struct span tensors[] = {p.out.span, p.left.span, p.right.span, p.bias};
     memcpy(list->tensors + list->count * COUNT_OF(tensors), tensors, sizeof tensors);
     list->args.table.products[list->count++] = small;

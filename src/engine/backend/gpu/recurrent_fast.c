@@ -1,6 +1,5 @@
 /* The time loops of kernels/recurrent/persistent.cu and tiled.cu, and which layers they take. */
 #include "engine/backend/gpu/recurrent_pass.h"
-#include <stdlib.h>
 
 /* Each tile reads its parts of both factors afresh. Beyond these sizes, which are estimates, that
  * takes longer than a library's product and a launch for the gates. */
@@ -108,14 +107,12 @@ static bool queue_persistent(const struct pass *pass, struct second_layer second
 
 static enum tile_factors choose_factors(const struct gpu_queue *queue)
 {
-    static const enum tile_factors factors[] = {[PRECISION_FLOAT32] = FACTORS_SPLIT,
+    static const enum tile_factors factors[] = {[PRECISION_FLOAT32] = FACTORS_PLAIN,
                                                 [PRECISION_TF32] = FACTORS_TF32,
                                                 [PRECISION_BFLOAT16] = FACTORS_BFLOAT16,
                                                 [PRECISION_FLOAT16] = FACTORS_FLOAT16};
-    return uses_speedup(queue->backend, FEATURE_TENSOR_CORES) &&
-                   (queue->precision || getenv("SPLIT"))
-               ? factors[queue->precision]
-               : FACTORS_PLAIN;
+    return uses_speedup(queue->backend, FEATURE_TENSOR_CORES) ? factors[queue->precision]
+                                                              : FACTORS_PLAIN;
 }
 
 /* The feeds take turns, since a step's tiles read all of one while they write the other. */

@@ -168,7 +168,7 @@ struct small_product_params {
     int32_t elements, columns, depth;
     int32_t left_strides[2], right_strides[2], out_stride;
     int32_t slice_bits; /* 2 to this power is how many threads share an element */
-    int32_t end_group;  /* its groups follow those of the product before it */
+    int32_t first_group;
 };
 
 #define MAX_SMALL_PRODUCTS 4
@@ -204,6 +204,7 @@ enum optimizer_operand {
 union kernel_params {
     int32_t terms; /* sum_above: how many elements each threshold meets */
     float magnitude_limit;
+    int32_t product_ends[MAX_SMALL_PRODUCTS]; /* small_product: the group after each one's last */
     struct fused_launch fused;
     struct fill_params fill;
     struct cast_params cast;

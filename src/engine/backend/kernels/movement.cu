@@ -106,33 +106,41 @@ KERNEL(scatter_lines)
 #define IDS_IN_A_RUN 16
 #define RUNS (GROUP_THREADS / IDS_IN_A_RUN)
 
-/* `listed` has `count` places in the tile. Repeats of one id, such as padding, are summed before
- * they are stored. */
-INLINE void add_column(GLOBAL float *dx, const GLOBAL float *d, const IN_LOCAL int32_t *positions,
-                       const IN_LOCAL int32_t *listed, int count, int64_t inner)
+#define TERMS_IN_FLIGHT 32
+
+/* One of the group's ids: its place in the tile, and the row that it names. */
+struct listed_id {
+    int32_t place, position;
+};
+
+/* Repeats of one id, such as padding, are summed before they are stored. Beyond `count` the last
+ * id is read again, so that no load waits for a choice. */
+INLINE void add_column(GLOBAL float *dx, const GLOBAL float *d,
+                       const IN_LOCAL struct listed_id *listed, int count, int64_t inner)
 {
-    int32_t current = -1;
-    float sum = 0.0f;
+    int32_t current = listed[0].position;
+    float sum = dx[current * inner];
     ROLLED
-    for (int first = 0; first < count; first += IDS_IN_A_RUN) {
-        float terms[IDS_IN_A_RUN];
+    for (int first = 0; first < count; first += TERMS_IN_FLIGHT) {
+        float terms[TERMS_IN_FLIGHT];
+        int32_t positions[TERMS_IN_FLIGHT];
         UNROLLED
-        for (int i = 0; i < IDS_IN_A_RUN; i++)
-            terms[i] = first + i < count ? d[listed[first + i] * inner] : 0.0f;
+        for (int i = 0; i < TERMS_IN_FLIGHT; i++) {
+            struct listed_id id = listed[first + i < count ? first + i : count - 1];
+            terms[i] = d[id.place * inner];
+            positions[i] = id.position;
+        }
         UNROLLED
-        for (int i = 0; i < IDS_IN_A_RUN; i++) {
-            int32_t position = first + i < count ? positions[listed[first + i]] : current;
-            if (position != current) {
-                if (current >= 0)
-                    dx[current * inner] = sum;
-                current = position;
+        for (int i = 0; i < TERMS_IN_FLIGHT; i++) {
+            if (positions[i] != current) {
+                dx[current * inner] = sum;
+                current = positions[i];
                 sum = dx[current * inner];
             }
-            sum += terms[i];
+            sum = first + i < count ? sum + terms[i] : sum;
         }
     }
-    if (current >= 0)
-        dx[current * inner] = sum;
+    dx[current * inner] = sum;
 }
 
 /* How many of the group's ids come before a place in the tile. */
@@ -155,7 +163,8 @@ KERNEL(scatter_rows)
     struct lookup_params p = args.params.lookup;
     GLOBAL float *dx = TENSOR(float, 0), *d = TENSOR(float, 1);
     GLOBAL int32_t *ids = TENSOR(int32_t, 2);
-    LOCAL int32_t positions[GROUP_THREADS], listed[GROUP_THREADS], in_runs[RUNS];
+    LOCAL int32_t positions[GROUP_THREADS], in_runs[RUNS];
+    LOCAL struct listed_id listed[GROUP_THREADS];
     for (int64_t tile = 0; tile < p.count; tile += GROUP_THREADS) {
         FOR_EACH_THREAD(thread) {
             int32_t position = tile + thread < p.count ? id_position(p, ids[tile + thread]) : -1;
@@ -170,16 +179,18 @@ KERNEL(scatter_rows)
                 in_runs[run] = count;
         }
         BARRIER();
-        FOR_EACH_THREAD(thread)
-            if (positions[thread] >= 0)
-                listed[count_before(positions, in_runs, thread)] = thread;
+        FOR_EACH_THREAD(thread) {
+            struct listed_id id = {thread, positions[thread]};
+            if (id.position >= 0)
+                listed[count_before(positions, in_runs, thread)] = id;
+        }
         BARRIER();
         FOR_EACH_THREAD(thread) {
-            for (int64_t line = thread; line < args.count; line += GROUP_THREADS)
+            int count = count_before(positions, in_runs, GROUP_THREADS);
+            for (int64_t line = thread; count > 0 && line < args.count; line += GROUP_THREADS)
                 add_column(dx + line_start((int32_t)line, p.length, p.inner),
-                           d + line_start((int32_t)line, p.count, p.inner) + tile * p.inner,
-                           positions, listed, count_before(positions, in_runs, GROUP_THREADS),
-                           p.inner);
+                           d + line_start((int32_t)line, p.count, p.inner) + tile * p.inner, listed,
+                           count, p.inner);
         }
         BARRIER();
     }

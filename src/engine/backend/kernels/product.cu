@@ -8,8 +8,9 @@
 
 #define TERMS_AT_ONCE (2 * LOADS_AT_ONCE)
 
+/* With `is_ones` it reads `left` all the same, since a choice would keep the loads apart. */
 INLINE float add_terms(const GLOBAL float *left, const GLOBAL float *right, int32_t left_stride,
-                       int32_t right_stride, int32_t count)
+                       int32_t right_stride, int32_t count, int is_ones)
 {
     float sum = 0.0f;
     ROLLED
@@ -17,12 +18,12 @@ INLINE float add_terms(const GLOBAL float *left, const GLOBAL float *right, int3
         float a[TERMS_AT_ONCE], b[TERMS_AT_ONCE];
         UNROLLED
         for (int i = 0; i < TERMS_AT_ONCE; i++) {
-            a[i] = left && first + i < count ? left[(first + i) * left_stride] : 1.0f;
+            a[i] = first + i < count ? left[(first + i) * left_stride] : 0.0f;
             b[i] = first + i < count ? right[(first + i) * right_stride] : 0.0f;
         }
         UNROLLED
         for (int i = 0; i < TERMS_AT_ONCE; i++)
-            sum += a[i] * b[i];
+            sum += (is_ones ? 1.0f : a[i]) * b[i];
     }
     return sum;
 }
@@ -34,19 +35,17 @@ INLINE float add_terms(const GLOBAL float *left, const GLOBAL float *right, int3
                   : TENSOR(float, d))
 
 /* Neighbouring threads read neighbours in `right`, whichever way it lies. Each product has
- * out[rows, columns] | left?, right, bias?[columns], where an absent `left` is ones. */
-KERNEL(small_product)
+ * out[rows, columns] | left?, right, bias?[columns], where an absent `left` is ones, and has
+ * strides of 0. */
+ENTRY_WITH_THREADS(GROUP_THREADS)
+void recurd_small_product(struct kernel_args args KERNEL_BUFFERS(BUFFER_PARAMETER))
 {
-    struct small_product_params p = args.table.products[0];
     int32_t which = 0, group = (int32_t)GROUP_ID;
     UNROLLED
-    for (int i = 1; i < MAX_SMALL_PRODUCTS; i++) {
-        if (GROUP_ID >= p.end_group) {
-            which = i;
-            group = (int32_t)GROUP_ID - p.end_group;
-            p = args.table.products[i];
-        }
-    }
+    for (int i = 0; i < MAX_SMALL_PRODUCTS - 1; i++)
+        which += group >= args.params.product_ends[i];
+    struct small_product_params p = args.table.products[which];
+    group -= p.first_group;
     GLOBAL float *out = OF_PRODUCT(0, 4, 8, 12), *left = OF_PRODUCT(1, 5, 9, 13);
     GLOBAL float *right = OF_PRODUCT(2, 6, 10, 14), *bias = OF_PRODUCT(3, 7, 11, 15);
     LOCAL float partial[GROUP_THREADS];
@@ -58,12 +57,12 @@ KERNEL(small_product)
         int32_t element = group * elements + own, row = element / p.columns;
         partial[slice * elements + own] =
             element < p.elements && slice < p.depth
-                ? add_terms(left ? left + (row * p.left_strides[0] + slice * p.left_strides[1])
-                                 : left,
+                ? add_terms((left ? left : right) +
+                                (row * p.left_strides[0] + slice * p.left_strides[1]),
                             right + (slice * p.right_strides[0] +
                                      (element - row * p.columns) * p.right_strides[1]),
                             slices * p.left_strides[1], slices * p.right_strides[0],
-                            (p.depth - slice + slices - 1) >> p.slice_bits)
+                            (p.depth - slice + slices - 1) >> p.slice_bits, !left)
                 : 0.0f;
     }
     BARRIER();

@@ -76,7 +76,6 @@ enum cell_stage {
 /* How the tiled kernels hold their factors. All but the first are for tensor cores. */
 enum tile_factors {
     FACTORS_PLAIN,
-    FACTORS_SPLIT, /* float32, multiplied as a high and a low part of TF32 each */
     FACTORS_TF32,
     FACTORS_BFLOAT16,
     FACTORS_FLOAT16,

@@ -80,10 +80,18 @@ static bool check_both_directions(struct backend *backend, struct backend *cpu, 
     return compare(backend, cpu, &spec, error);
 }
 
+static bool check_precisions(struct backend *backend, struct backend *cpu, comparison *compare,
+                             struct error *error)
+{
+    int32_t units = backend->support(FEATURE_TENSOR_CORES).test_units[0];
+    return check_plain_layers(backend, cpu, compare, CELL_LSTM, units, "bfloat16", error) &&
+           check_plain_layers(backend, cpu, compare, CELL_GRU, units, "float16", error) &&
+           check_plain_layers(backend, cpu, compare, CELL_SIMPLE, units, "tf32", error);
+}
+
 static bool is_a_kernel(enum feature feature)
 {
-    return feature == FEATURE_PERSISTENT || feature == FEATURE_TILED_STEPS ||
-           feature == FEATURE_TENSOR_CORES;
+    return feature == FEATURE_PERSISTENT || feature == FEATURE_TILED_STEPS;
 }
 
 /* The persistent and the tiled kernel have three cells. Other speed-ups are checked on each of the
@@ -102,6 +110,8 @@ bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *c
     if (feature == FEATURE_PAIRS)
         return !is_on(backend, FEATURE_RECURRENT) ||
                check_both_directions(backend, cpu, compare, error);
+    if (feature == FEATURE_TENSOR_CORES)
+        return !is_on(backend, FEATURE_RECURRENT) || check_precisions(backend, cpu, compare, error);
     if ((feature == FEATURE_RECURRENT || feature == FEATURE_REPLAY || is_a_kernel(feature)) &&
         is_on(backend, FEATURE_RECURRENT) &&
         !check_kernels(backend, cpu, compare, is_a_kernel(feature) ? "relu" : "elu", error))
@@ -113,9 +123,5 @@ bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *c
                 !check_plain_layers(backend, cpu, compare, cell, support.test_units[i], NULL,
                                     error))
                 return false;
-    if (feature != FEATURE_TENSOR_CORES || !is_on(backend, FEATURE_RECURRENT))
-        return true;
-    int32_t units = support.test_units[0];
-    return check_plain_layers(backend, cpu, compare, CELL_LSTM, units, "bfloat16", error) &&
-           check_plain_layers(backend, cpu, compare, CELL_GRU, units, "float16", error);
+    return true;
 }

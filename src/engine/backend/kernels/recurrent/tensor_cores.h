@@ -1,6 +1,6 @@
 /* Products on the tensor cores of Ampere and later cards.
  *
- * A fragment has TILE lines of 8 words. A word is one term in float32 or TF32, or two of 16 bits.
+ * A fragment has TILE lines of 8 words. A word is one term in TF32, or two of 16 bits.
  * It lies in memory as the mma instruction wants it in registers: with g = lane / 4 and
  * t = lane % 4, a lane's quad has the words (g, t), (g + 8, t), (g, t + 4) and (g + 8, t + 4).
  * A warp multiplies a fragment of rows by one of columns. Each lane keeps the sums of rows g and
@@ -71,8 +71,7 @@ INLINE void store_in_fragments(int factors, GLOBAL float *fragments, int line, i
                                float value)
 {
     if (terms_in_a_word(factors) == 1)
-        fragments[word_offset(line, term)] =
-            factors == FACTORS_TF32 ? without_low_bits(value, 13) : value;
+        fragments[word_offset(line, term)] = without_low_bits(value, 13);
     else
         ((GLOBAL uint16_t *)fragments)[2 * word_offset(line, term / 2) + term % 2] =
             factors == FACTORS_FLOAT16
@@ -97,11 +96,13 @@ INLINE struct fragment load_fragment(const GLOBAL struct quad *at, int lane)
     asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "                   \
                  "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                 \
                  : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                      \
-                 : "r"(bits_of_float(rows.at[0])), "r"(bits_of_float(rows.at[1])),                 \
-                   "r"(bits_of_float(rows.at[2])), "r"(bits_of_float(rows.at[3])),                 \
-                   "r"(bits_of_float(columns.at[half])), "r"(bits_of_float(columns.at[half + 2])))
+                 : "r"(bits_of_float(rows.words.at[0])), "r"(bits_of_float(rows.words.at[1])),     \
+                   "r"(bits_of_float(rows.words.at[2])), "r"(bits_of_float(rows.words.at[3])),     \
+                   "r"(bits_of_float(columns.words.at[half])),                                     \
+                   "r"(bits_of_float(columns.words.at[half + 2])))
 
-INLINE void add_words(int factors, float *sums, struct quad rows, struct quad columns)
+INLINE void add_fragments(int factors, float *sums, struct fragment rows, struct fragment columns,
+                          int lane)
 {
 #if __CUDA_ARCH__ >= 800
     UNROLLED
@@ -114,37 +115,6 @@ INLINE void add_words(int factors, float *sums, struct quad rows, struct quad co
             MMA("m16n8k8", "tf32");
     }
 #endif
-}
-
-/* Leaves the high part, and returns the low one. */
-INLINE struct quad split_words(struct quad *words)
-{
-    struct quad low;
-    UNROLLED
-    for (int i = 0; i < 4; i++) {
-        float high = float_of_bits((bits_of_float(words->at[i]) + 0x1000u) & ~0x1fffu);
-        low.at[i] = words->at[i] - high;
-        words->at[i] = high;
-    }
-    return low;
-}
-
-/* Tensor cores round their sums towards zero, so long sums in float32 are made outside them. */
-INLINE void add_fragments(int factors, float *sums, struct fragment rows, struct fragment columns,
-                          int lane)
-{
-    if (factors != FACTORS_SPLIT) {
-        add_words(factors, sums, rows.words, columns.words);
-        return;
-    }
-    struct quad low_rows = split_words(&rows.words), low_columns = split_words(&columns.words);
-    float part[8] = {0};
-    add_words(factors, part, low_rows, columns.words);
-    add_words(factors, part, rows.words, low_columns);
-    add_words(factors, part, rows.words, columns.words);
-    UNROLLED
-    for (int i = 0; i < 8; i++)
-        sums[i] += part[i];
 }
 
 #else

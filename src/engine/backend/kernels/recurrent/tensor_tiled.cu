@@ -57,9 +57,7 @@ INLINE void run_tensor_tile(struct cell_params c, int cell, int gates, const str
         read_unit(c, t, own);
         if (!t->feed)
             continue;
-        if (c.factors == FACTORS_SPLIT)
-            multiply_share(c, FACTORS_SPLIT, t, own, thread, exchange);
-        else if (c.factors == FACTORS_TF32)
+        if (c.factors == FACTORS_TF32)
             multiply_share(c, FACTORS_TF32, t, own, thread, exchange);
         else if (c.factors == FACTORS_BFLOAT16)
             multiply_share(c, FACTORS_BFLOAT16, t, own, thread, exchange);
