@@ -31,7 +31,8 @@ if(RECURD_SANITIZE)
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
 elseif(RECURD_SANITIZE_THREADS)
-  add_compile_options(-fsanitize=thread)
+  # GCC warns of the fences that order a link's memory between two processes.
+  add_compile_options(-fsanitize=thread $<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
   add_link_options(-fsanitize=thread)
 endif()
 

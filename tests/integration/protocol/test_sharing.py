@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import recurd
-from harness import wait_until
+from harness import ledger, wait_until
+from lab import WireJob
 from recurd.layers import GRU, LSTM, Dense
 from small_models import assert_same_bits, model_with_all_kinds_of_state, small_data, train
 from wire import Adder, Learner, Wire, declaration, floats, node, steps, variable
@@ -100,3 +101,30 @@ def test_others_are_served_during_a_step_that_began_alone_on_every_core(make_dae
             assert not any(response.results for response in stream.responses)
         finally:
             daemon.crash()
+
+
+def test_jobs_on_several_cores_get_the_bits_that_they_get_in_turns(make_daemon):
+    def run():
+        jobs = []
+        for seed, units in enumerate([128, 16, 16]):
+            recurd.utils.set_random_seed(seed)
+            model = recurd.Sequential([recurd.Input((12, 6)), GRU(units), Dense(1)])
+            model.compile("adam", "mse")
+            data = small_data(320, (12, 6))
+            jobs.append(model.submit(*data, 32, epochs=2, name=f"job-{seed}", verbose=0))
+        losses = [np.float32(job.wait(verbose=0).history["loss"]) for job in jobs]
+        return losses + [each for job in jobs for each in job.model().get_weights()]
+
+    make_daemon("--threads", "1", "--without", "streams").start().connect()
+    expected = run()
+    daemon = make_daemon("--threads", "3").start()
+    connection = daemon.connect()
+    with Wire(daemon.address) as wire:
+        others = [WireJob(wire, "endless-0", units=16)]
+        wait_until(lambda: others[0].status().step, "it has begun")
+        alone = ledger(connection)["host", "processes"]
+        others.append(WireJob(wire, "endless-1", units=16))
+        wait_until(lambda: ledger(connection)["host", "processes"] > alone, "a job has a thread")
+        assert_same_bits(run(), expected)
+        for job in others:
+            job.control("CANCEL")
