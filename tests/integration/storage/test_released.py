@@ -70,3 +70,10 @@ def test_a_state_directory_opens_whole(kind, release, expected, make_daemon):
             np.testing.assert_allclose(predictions(job.model()), expected["trained"], atol=1e-3)
             assert int(job.model().optimizer.iterations) == 3 * EPOCHS
             assert job.step_history()[-1]["step"] == 3 * EPOCHS
+
+        table = recurd.jobs().to_dataframe().set_index("name")
+        for name in ("finished", "paused"):
+            for score in ("loss", "val_loss"):
+                values = recurd.job(name).history[score]
+                assert table.loc[name, f"best_{score}"] == min(values)
+                assert table.loc[name, f"last_{score}"] == values[-1]
