@@ -246,7 +246,7 @@ def test_a_pause_in_the_data_is_a_wait_for_data(wire):
 
 
 def test_two_jobs_wait_for_the_device_as_long_as_the_other_has_it(make_daemon):
-    connection = make_daemon().start().connect()
+    connection = make_daemon("--threads", "1").start().connect()
     jobs = [endless(), endless()]
 
     def sample():
