@@ -142,9 +142,10 @@ def test_a_length_that_the_model_needs_stays_fixed(tmp_path, name):
 
 def test_an_input_of_a_fixed_length_leaves_the_others_free(tmp_path):
     table, series = keras.Input((3, 2), name="table"), keras.Input((6, 4), name="series")
-    sums = layers.Dense(2)(layers.Flatten()(table)) + layers.GRU(2)(series)
-    session = exported(keras.Model([table, series], sums), tmp_path)
-    assert [each.shape[1] for each in session.get_inputs()] == [3, "series_1"]
+    valid = keras.Input((6,), dtype="bool", name="valid")
+    sums = layers.Dense(2)(layers.Flatten()(table)) + layers.GRU(2)(series, mask=valid)
+    session = exported(keras.Model([table, series, valid], sums), tmp_path)
+    assert [each.shape[1] for each in session.get_inputs()] == [3, "series_1", "valid_1"]
 
 
 def test_frames_agree_at_another_length(tmp_path):

@@ -152,7 +152,9 @@ def _with_free_time(model: Any, inputs: _Inputs, fixed: _Traced) -> _Traced:
     """Inputs that must be equally long can only be freed together. Others are tried one by one."""
     places = [i for i, spec in enumerate(inputs.specs) if _has_fixed_time(fixed, i, spec)]
     best, free = fixed, set[int]()
-    for more in (set(places), *({each} for each in places if len(places) > 1)):
+    lengths = {each: inputs.specs[each].shape[1] for each in places}
+    alike = [tuple(x for x in places if lengths[x] == n) for n in lengths.values()]
+    for more in map(set, dict.fromkeys([tuple(places), *alike, *zip(places)])):
         if more <= free:
             continue
         specs = [
