@@ -185,8 +185,10 @@ struct team *team_create(int size, struct error *error)
 struct team *team_for_another_leader(const struct team *first, struct error *error)
 {
     struct team *team = malloc(sizeof *team);
-    if (team || FAIL_OUT_OF_MEMORY(error))
+    if (team)
         *team = (struct team){.crew = first->crew};
+    else
+        (void)FAIL_OUT_OF_MEMORY(error);
     return team;
 }
 

@@ -39,8 +39,10 @@ struct call_queue *call_queue_open(struct executor *executor, void *stream, stru
     queue->executor = executor;
     queue->ring_bytes = ring_bytes(backend);
     queue->ring = aligned_alloc(alignof(struct entry), queue->ring_bytes);
-    if (queue->ring || FAIL_OUT_OF_MEMORY(error))
+    if (queue->ring)
         queue->copy = backend->threads.copy(backend, stream, error);
+    else
+        (void)FAIL_OUT_OF_MEMORY(error);
     if (!queue->copy || !pool_add_thread(executor, error)) {
         destroy(queue);
         return NULL;
