@@ -87,7 +87,7 @@ void note_microseconds(const struct program *program, enum extent extent, uint64
     uint64_t before = *kept, now = microseconds;
     if (microseconds < before)
         now = before - DIVIDE_UP(before - microseconds, 8);
-    else if (before > 0 && microseconds < 2 * LONG_MICROSECONDS)
+    else if (before > 0 && microseconds / 2 < LONG_MICROSECONDS)
         now = LESSER(microseconds, before + before / 2 + 1);
     atomic_store_explicit(kept, GREATER(now, 1), memory_order_relaxed);
 }

@@ -169,7 +169,7 @@ static void count_running_users(struct scheduler *scheduler, uint64_t passed)
     }
     for (struct task *task = scheduler->tasks; task; task = task->next) {
         if (task->share->is_running)
-            add_to_shortfall(task->share, 1000 * (int64_t)passed / users);
+            add_to_shortfall(task->share, 1000 * (int64_t)passed / GREATER(users, 1));
         task->share->is_running = false;
     }
 }
