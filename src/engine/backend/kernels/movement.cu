@@ -102,57 +102,38 @@ KERNEL(scatter_lines)
     }
 }
 
-/* A group reads GROUP_THREADS ids at a time, a tile, and lists its own by counting them in runs. */
+/* A group reads GROUP_THREADS ids at a time, a tile, and skips the runs of it that it has none in.
+ */
 #define IDS_IN_A_RUN 16
-#define RUNS (GROUP_THREADS / IDS_IN_A_RUN)
 
-#define TERMS_IN_FLIGHT 32
-
-/* One of the group's ids: its place in the tile, and the row that it names. */
-struct listed_id {
-    int32_t place, position;
-};
-
-/* Repeats of one id, such as padding, are summed before they are stored. Beyond `count` the last
- * id is read again, so that no load waits for a choice. */
-INLINE void add_column(GLOBAL float *dx, const GLOBAL float *d,
-                       const IN_LOCAL struct listed_id *listed, int count, int64_t inner)
+/* Repeats of one id, such as padding, are summed before they are stored. */
+INLINE void add_column(GLOBAL float *dx, const GLOBAL float *d, const IN_LOCAL int32_t *positions,
+                       const IN_LOCAL int32_t *found, int32_t tile, int64_t inner)
 {
-    int32_t current = listed[0].position;
-    float sum = dx[current * inner];
+    int32_t current = -1;
+    float sum = 0.0f;
     ROLLED
-    for (int first = 0; first < count; first += TERMS_IN_FLIGHT) {
-        float terms[TERMS_IN_FLIGHT];
-        int32_t positions[TERMS_IN_FLIGHT];
+    for (int first = 0; first < GROUP_THREADS; first += IDS_IN_A_RUN) {
+        if (found[first / IDS_IN_A_RUN] != tile)
+            continue;
+        float terms[IDS_IN_A_RUN];
         UNROLLED
-        for (int i = 0; i < TERMS_IN_FLIGHT; i++) {
-            struct listed_id id = listed[first + i < count ? first + i : count - 1];
-            terms[i] = d[id.place * inner];
-            positions[i] = id.position;
-        }
+        for (int i = 0; i < IDS_IN_A_RUN; i++)
+            terms[i] = positions[first + i] < 0 ? 0.0f : d[(first + i) * inner];
         UNROLLED
-        for (int i = 0; i < TERMS_IN_FLIGHT; i++) {
-            if (positions[i] != current) {
-                dx[current * inner] = sum;
-                current = positions[i];
+        for (int i = 0; i < IDS_IN_A_RUN; i++) {
+            int32_t position = positions[first + i];
+            if (position >= 0 && position != current) {
+                if (current >= 0)
+                    dx[current * inner] = sum;
+                current = position;
                 sum = dx[current * inner];
             }
-            sum = first + i < count ? sum + terms[i] : sum;
+            sum += terms[i];
         }
     }
-    dx[current * inner] = sum;
-}
-
-/* How many of the group's ids come before a place in the tile. */
-INLINE int count_before(const IN_LOCAL int32_t *positions, const IN_LOCAL int32_t *in_runs,
-                        int place)
-{
-    int count = 0;
-    for (int run = 0; run < place / IDS_IN_A_RUN; run++)
-        count += in_runs[run];
-    for (int i = place - place % IDS_IN_A_RUN; i < place; i++)
-        count += positions[i] >= 0;
-    return count;
+    if (current >= 0)
+        dx[current * inner] = sum;
 }
 
 /* For a table and many ids. Its rows are dealt out to the groups, each of which goes through all
@@ -163,34 +144,27 @@ KERNEL(scatter_rows)
     struct lookup_params p = args.params.lookup;
     GLOBAL float *dx = TENSOR(float, 0), *d = TENSOR(float, 1);
     GLOBAL int32_t *ids = TENSOR(int32_t, 2);
-    LOCAL int32_t positions[GROUP_THREADS], in_runs[RUNS];
-    LOCAL struct listed_id listed[GROUP_THREADS];
+    LOCAL int32_t positions[GROUP_THREADS];
+    /* The last tile in which each run had an id of this group's. */
+    LOCAL int32_t found[GROUP_THREADS / IDS_IN_A_RUN];
+    FOR_EACH_THREAD(thread)
+        if (thread < GROUP_THREADS / IDS_IN_A_RUN)
+            found[thread] = -1;
+    BARRIER();
     for (int64_t tile = 0; tile < p.count; tile += GROUP_THREADS) {
         FOR_EACH_THREAD(thread) {
             int32_t position = tile + thread < p.count ? id_position(p, ids[tile + thread]) : -1;
-            positions[thread] = position % (int32_t)GROUP_COUNT == GROUP_ID ? position : -1;
-        }
-        BARRIER();
-        FOR_EACH_THREAD(run) {
-            int count = 0;
-            for (int i = 0; run < RUNS && i < IDS_IN_A_RUN; i++)
-                count += positions[run * IDS_IN_A_RUN + i] >= 0;
-            if (run < RUNS)
-                in_runs[run] = count;
+            int is_ours = position >= 0 && position % (int32_t)GROUP_COUNT == GROUP_ID;
+            positions[thread] = is_ours ? position : -1;
+            if (is_ours)
+                SET_FLAG(&found[thread / IDS_IN_A_RUN], (int32_t)tile);
         }
         BARRIER();
         FOR_EACH_THREAD(thread) {
-            struct listed_id id = {thread, positions[thread]};
-            if (id.position >= 0)
-                listed[count_before(positions, in_runs, thread)] = id;
-        }
-        BARRIER();
-        FOR_EACH_THREAD(thread) {
-            int count = count_before(positions, in_runs, GROUP_THREADS);
-            for (int64_t line = thread; count > 0 && line < args.count; line += GROUP_THREADS)
+            for (int64_t line = thread; line < args.count; line += GROUP_THREADS)
                 add_column(dx + line_start((int32_t)line, p.length, p.inner),
-                           d + line_start((int32_t)line, p.count, p.inner) + tile * p.inner, listed,
-                           count, p.inner);
+                           d + line_start((int32_t)line, p.count, p.inner) + tile * p.inner,
+                           positions, found, (int32_t)tile, p.inner);
         }
         BARRIER();
     }
