@@ -15,9 +15,7 @@ static bool print_outcome(const struct arguments *arguments, const void *respons
     const Recurd__V1__Job *job = ((const Recurd__V1__ControlJobResponse *)response)->job;
     if (job)
         show_line(stdout, "The job \"%s\" of %s is %s.", job->name, job->owner,
-                  chosen_action == ACTION(DELETE) ? "deleted"
-                  : job->is_held                  ? "held"
-                                                  : job_state(job).text);
+                  chosen_action == ACTION(DELETE) ? "deleted" : job_state(job).text);
     return true;
 }
 

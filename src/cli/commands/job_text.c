@@ -35,6 +35,8 @@ struct short_text job_state(const Recurd__V1__Job *job)
     text_copy(result.text, sizeof result.text,
               state_names[(size_t)job->state < COUNT_OF(state_names) ? job->state
                                                                      : JOB_STATE(UNSPECIFIED)]);
+    if (job->is_held)
+        text_append(result.text, sizeof result.text, " and held");
     if (job->state == JOB_STATE(QUEUED) && job->queue_place > 0)
         text_append(result.text, sizeof result.text, " #%u", job->queue_place);
     return result;

@@ -24,7 +24,9 @@ def test_only_an_admin_resumes_a_held_job_even_after_a_crash(lab, is_paused):
         job.control("PAUSE")
     with refused(Code.PERMISSION_DENIED, "hold a job"):
         job.control("HOLD")
-    assert "is held" in text("hold", "sweep", "--user", "user-a", "--reason", "a deadline")
+    assert "is paused and held" in text(
+        "hold", "sweep", "--user", "user-a", "--reason", "a deadline"
+    )
     lab.daemon.kill()
     lab.daemon.start()
     job.wire = lab.with_token(text("token", "create", "user-a").strip())

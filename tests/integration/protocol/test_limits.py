@@ -84,7 +84,7 @@ def many_datasets(wire, count):
     wire.run(Adder(wire).id, read("total"), dataset_ids=ids)
 
 
-def submit(wire, names=("job",), epochs=1, description=b"", scores=1, traits=0):
+def submit(wire, names=("job",), epochs=1, description=b"", scores=1, traits=0, **more):
     learner = Learner(wire)
     plan = learner_plan(wire, learner, epochs, samples=1)
     if scores > 1:
@@ -93,10 +93,15 @@ def submit(wire, names=("job",), epochs=1, description=b"", scores=1, traits=0):
         plan.training.scores_graph_id = wire.graph(learner.id, inputs, nodes, ["loss"] * scores)
         plan.training.score_names[:] = map(str, range(scores))
     for name in names:
-        fields = {"workspace_id": learner.id, "plan": plan, "description": description}
+        fields = {"workspace_id": learner.id, "plan": plan, "description": description, **more}
         wire.call(
             "SubmitJob", name=name, traits=[{"name": str(n)} for n in range(traits)], **fields
         )
+
+
+def cancel_with_reason(wire, size):
+    submit(wire)
+    wire.call("ControlJob", job={"name": "job"}, action="JOB_ACTION_CANCEL", reason="r" * size)
 
 
 def chain(count):
@@ -140,6 +145,17 @@ CALLS = {
     "Bytes in the name of a user": lambda wire, n: wire.call("CreateToken", user="u" * n),
     "Bytes in a job's description": lambda wire, n: submit(wire, description=bytes(n)),
     "Traits of a job": lambda wire, n: submit(wire, traits=n),
+    "Parameters of a job": lambda wire, n: submit(
+        wire, labels={"params": [{"name": str(i)} for i in range(n)]}
+    ),
+    "Tags of a job": lambda wire, n: submit(wire, labels={"tags": ["t"] * n}),
+    "Bytes in a tag, or in a parameter's name": lambda wire, n: submit(
+        wire, labels={"tags": ["t" * n]}
+    ),
+    "Bytes in a job's parameters and tags, packed": lambda wire, n: submit(
+        wire, labels={"params": [{"name": "p", "text": "t" * (n - 9)}]}
+    ),
+    "Bytes in the reason for stopping a job": cancel_with_reason,
     "Epochs of a job": lambda wire, n: submit(wire, epochs=n),
     "Scores of a job's pass": lambda wire, n: submit(wire, scores=n),
     "Unfinished jobs of a user": lambda wire, n: submit(wire, map(str, range(n)), 1_000_000),

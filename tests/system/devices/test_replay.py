@@ -94,7 +94,8 @@ def test_a_graph_takes_no_more_than_it_is_charged(make_daemon, cuda_device):
     """On a real GPU this tests the figures in cuda/graphs.c, which nothing else can."""
     taken = []
     for flags in (["--without", "replay"], []):
-        daemon = make_daemon(*flags, device=cuda_device).start()
+        # Otherwise a long step that is not replayed would get a thread, on the same line.
+        daemon = make_daemon("--without", "streams", *flags, device=cuda_device).start()
         connection = daemon.connect()
         models = [train_long_sequences(480) for _ in range(5)]
         connection.doctor()
