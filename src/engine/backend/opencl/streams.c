@@ -23,7 +23,9 @@ struct opencl_stream *opencl_select_spare(struct opencl *cl)
 {
     struct opencl_stream *before = cl->selected;
     cl_int ignored;
-    if (!uses_speedup(&cl->backend, FEATURE_STREAMS) || !cl->backend.memory.settle)
+    const struct device_memory *memory = &cl->backend.memory;
+    /* Two queues may not write one buffer, and a heap's spans share theirs. */
+    if (!uses_speedup(&cl->backend, FEATURE_STREAMS) || !memory->settle || memory->heap)
         return before;
     if (!cl->spare.queue)
         cl->spare.queue = cl->api.clCreateCommandQueue(cl->context, cl->device.id, 0, &ignored);
