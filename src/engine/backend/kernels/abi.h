@@ -255,6 +255,8 @@ struct kernel_args {
         struct small_product_params products[MAX_SMALL_PRODUCTS];
         struct second_layer second_layer;
         struct cut_table cut;
+        /* Clang types a union by one member, and Oclgrind checks every index against that type. */
+        uint64_t words[sizeof(struct fused_program) / sizeof(uint64_t)];
     } table;
 };
 
