@@ -84,8 +84,13 @@ def test_a_job_waits_for_memory_and_says_so(make_lab):
 
 
 def test_device_time_goes_by_user_and_a_prediction_goes_ahead(device, make_lab):
-    """On the daemon's own clock, which a busy machine stretches for both users alike."""
-    lab = make_lab(device=device)
+    """On the daemon's own clock, which a busy machine stretches for both users alike.
+
+    A card with room runs every model at once, and its time is then counted by model. What a user
+    is promised there is a pace, which the sharing benchmark measures. So here models take turns.
+    """
+    turns = ("--without", "streams") if device in ("cuda", "opencl") else ()
+    lab = make_lab(*turns, device=device)
     crowd, single = lab.wire("crowd"), lab.wire("single")
     jobs = [WireJob(crowd, str(number), units=16) for number in range(8)]
     learner = Learner(single, units=16)
