@@ -125,7 +125,7 @@ static bool open_gpu(struct selection *selection, struct device_request request,
     /* An OpenCL CPU is slower than ours, and is no substitute for a GPU that has failed. */
     bool only_gpus = request.kind == DEVICE_AUTO || (takes_any && ordinal > 0);
     /* Two of OpenCL's queues may not write to one buffer, and a reservation is a few large ones. */
-    if (kind == DEVICE_OPENCL && request.growth == GROWTH_RESERVE)
+    if (kind != DEVICE_CUDA && request.growth == GROWTH_RESERVE)
         request.speedups &= ~(1u << FEATURE_STREAMS);
     struct gpu_options options = {ordinal,
                                   budget,
