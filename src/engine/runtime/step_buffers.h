@@ -28,9 +28,9 @@ struct step_buffers {
     uint8_t *inputs;       /* laid out as the program's input block */
     uint8_t *outputs;      /* without padding */
     struct arena device_inputs;
+    const struct cut *cut;     /* if set, the device cuts the batch, and `inputs` is not read */
     struct summing summing;    /* set before each step; fitting clears it */
     bool wants_gradient_stats; /* likewise */
-    const struct cut *cut;     /* if set, the device cuts the batch, and `inputs` is not read */
     bool has_ended;            /* the step is known to have passed its fence */
 };
 
