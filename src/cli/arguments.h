@@ -21,6 +21,7 @@ enum flag {
     FLAG_SORT,
     FLAG_ALL,
     FLAG_REASON,
+    FLAG_FIT,
     FLAG_JSON,
     /* Every form takes these. */
     FLAG_ADDRESS,

@@ -31,6 +31,7 @@ enum packet_kind {
     PACKET_PREDICT,
     PACKET_DIAGNOSE,
     PACKET_ESTIMATE,
+    PACKET_CANCEL_WORK,    /* payload: the error that its client is to get */
     PACKET_COPY_WORKSPACE, /* payload: the id of the job whose first checkpoint it becomes */
     /* All those above are answered by worker/calls.c. */
     PACKET_RUN_JOB, /* answered when the job leaves; payload: its plan; `step` is its checkpoint */
@@ -46,6 +47,7 @@ enum packet_kind {
     PACKET_CANCEL_STREAM,  /* nobody is listening any more */
     PACKET_PREEMPT_STREAM, /* another user needs its room; its client is to go on with a new one */
     PACKET_YIELD_LINK,     /* others are waiting, so it is to end after its call */
+    PACKET_WEIGHT,         /* only brings a new `weight` */
     PACKET_SAVE_JOB,
     PACKET_STOP_JOB, /* after saving it */
 
@@ -81,7 +83,8 @@ struct packet {
     uint64_t requests_taken; /* from the worker's PACKET_SLOT_FILLED: their slots are free */
     uint64_t step;
     uint32_t slot_bytes, region, request_slots;
-    bool waits; /* from the worker's PACKET_SLOT_FILLED: the stream is waiting for memory */
+    uint32_t weight; /* if not 0, that of the owner of `workspace` in sharing the device */
+    bool waits;      /* from the worker's PACKET_SLOT_FILLED: the stream is waiting for memory */
 
     struct workspace_id workspace;
 };

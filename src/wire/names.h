@@ -9,6 +9,8 @@
 #define OWNER_DIGITS 8
 #define NO_OWNER 0
 /* The owner's digits, and then random ones. A job's id is made the same way. */
+/* The last so many stand for an id where people read or type it. */
+#define SHORT_ID_DIGITS 6
 #define WORKSPACE_ID_DIGITS 32
 #define DATASET_ID_DIGITS 64
 #define SNAPSHOT_SUFFIX ".safetensors"

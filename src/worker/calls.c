@@ -1,6 +1,7 @@
 #include "worker/calls.h"
 
 #include "engine/runtime/halt_codes.h"
+#include "engine/runtime/step_cost.h"
 #include "worker/decode.h"
 #include "worker/device.h"
 #include "worker/estimate.h"
@@ -8,6 +9,7 @@
 #include "worker/scheduling/fair_shares.h"
 #include "worker/scheduling/scheduler.h"
 #include "worker/server_channel.h"
+#include "worker/streams/cancellation.h"
 #include "worker/streams/result_replay.h"
 #include "worker/streams/steps_in_flight.h"
 #include "worker/streams/stream.h"
@@ -168,6 +170,9 @@ static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *
         return FAIL(&call->error, ERROR_UNIMPLEMENTED, "Run it with \"evaluate\" on the stream.",
                     "The outputs take %s, and Predict returns at most %s", text_bytes(bytes).text,
                     text_bytes(MAX_MESSAGE_BYTES).text);
+    if (request->only_if_brief && !is_brief(program))
+        return FAIL(&call->error, ERROR_UNIMPLEMENTED, "Run it with \"evaluate\" on the stream.",
+                    "The step would hold up others for too long");
     struct step_memory memory = {STEP_OF_CALL, 1, {buffers}, NULL};
     if (!admit_steps(call->loaded, plan, &memory, &call->error))
         return false;
@@ -241,6 +246,18 @@ static bool park_workspace(struct call *call, struct workspace_id id, uint64_t n
     return !loaded || loaded_workspace_park_later(call->worker, loaded, number, &call->error);
 }
 
+static bool cancel_work(struct call *call, struct workspace_id id)
+{
+    struct error reason;
+    memcpy(&reason, call->worker->request, sizeof reason);
+    struct loaded_workspace *loaded = loaded_workspace_find(call->worker, id);
+    if (stream_is_waiting(call->worker, id)) {
+        streams_abort(call->worker, &id, &reason);
+        return true;
+    }
+    return cancellation_set(loaded, &reason, &call->error);
+}
+
 static void copied(const struct save_request *request, const struct error *error)
 {
     if (error)
@@ -285,6 +302,8 @@ static bool dispatch(struct call *call, const struct packet *packet)
                                &call->response_bytes, &call->error);
     if (packet->kind == PACKET_DELETE_WORKSPACE)
         return delete_workspace(call, packet->workspace);
+    if (packet->kind == PACKET_CANCEL_WORK)
+        return cancel_work(call, packet->workspace);
     if (packet->kind == PACKET_PARK_WORKSPACE)
         return park_workspace(call, packet->workspace, packet->call);
     call->loaded = loaded_workspace_fetch(call->worker, packet->workspace,

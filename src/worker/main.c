@@ -76,6 +76,8 @@ static void answer_ping(struct worker *worker)
 static void take_packet(struct worker *worker, const struct packet *packet)
 {
     enum packet_kind kind = packet->kind;
+    if (packet->weight > 0)
+        scheduler_set_weight(&worker->scheduler, owner_of(packet->workspace.text), packet->weight);
     if (kind == PACKET_DELETE_WORKSPACE || kind == PACKET_PARK_WORKSPACE)
         links_close(worker, packet->workspace);
     if (kind < PACKET_RUN_JOB)
@@ -84,7 +86,7 @@ static void take_packet(struct worker *worker, const struct packet *packet)
         answer_ping(worker);
     else if (kind == PACKET_RUN_JOB || kind == PACKET_SAVE_JOB || kind == PACKET_STOP_JOB)
         job_receive(worker, packet);
-    else if (!link_receive(worker, packet))
+    else if (kind != PACKET_WEIGHT && !link_receive(worker, packet))
         stream_receive(worker, packet);
 }
 

@@ -19,8 +19,29 @@ static bool print_outcome(const struct arguments *arguments, const void *respons
     return true;
 }
 
+static bool print_cancelled_fit(const struct arguments *arguments, const void *response)
+{
+    const Recurd__V1__Workspace *workspace =
+        ((const Recurd__V1__CancelWorkResponse *)response)->workspace;
+    if (workspace)
+        show_line(stdout, "The fit %s of %s stops at its next step.", arguments->operand,
+                  workspace->owner);
+    return true;
+}
+
+static bool cancel_fit(struct invocation *invocation)
+{
+    Recurd__V1__CancelWorkRequest request = RECURD__V1__CANCEL_WORK_REQUEST__INIT;
+    request.workspace_id = invocation->arguments.operand;
+    request.owner = invocation->arguments.flags[FLAG_USER];
+    request.reason = invocation->arguments.flags[FLAG_REASON];
+    return print_response(invocation, call_daemon(invocation, &request.base), print_cancelled_fit);
+}
+
 static bool run(struct invocation *invocation)
 {
+    if (invocation->arguments.flags[FLAG_FIT])
+        return cancel_fit(invocation);
     Recurd__V1__JobName name = job_named_by(&invocation->arguments);
     Recurd__V1__ControlJobRequest request = RECURD__V1__CONTROL_JOB_REQUEST__INIT;
     request.job = &name;
@@ -33,9 +54,10 @@ static int control(const char *command, Recurd__V1__JobAction action, const char
                    int count, char **arguments)
 {
     bool stops = action != ACTION(RESUME) && action != ACTION(DELETE);
+    unsigned flags = TAKES(USER) | (stops ? TAKES(REASON) : 0) |
+                     (action == ACTION(CANCEL) ? TAKES(FIT) : 0) | TAKES(JSON);
     const struct form forms[] = {
-        {NULL, "NAME", TAKES(USER) | (stops ? TAKES(REASON) : 0) | TAKES(JSON), 0, run,
-         description},
+        {NULL, "NAME", flags, 0, run, description},
         {0},
     };
     chosen_action = action;

@@ -48,10 +48,12 @@ static bool print_usage(const struct arguments *arguments, const void *response)
     table_column(&table, COLUMN_TEXT, "USER");
     table_column(&table, COLUMN_NUMBER, "DEVICE-HOURS");
     usage_add_columns(&table);
+    table_column(&table, COLUMN_NUMBER, "WEIGHT");
     for (size_t i = 0; i < usage->n_users; i++) {
         table_cell(&table, "%s", usage->users[i]->user);
         table_cell(&table, "%.3f", usage->users[i]->device_seconds / 3600);
         usage_add_cells(&table, usage->users[i]);
+        table_cell(&table, "%u", usage->users[i]->weight);
     }
     return table_print(&table);
 }

@@ -1,11 +1,11 @@
 #include "cli/top/training_table.h"
 
 #include "base/util.h"
+#include "wire/names.h"
 
 #include <math.h>
 #include <string.h>
 
-#define SHOWN_ID_DIGITS 6
 /* A rate is not shown once it has had no step for this long, and for several steps' time. */
 #define STALE_SECONDS 5
 #define STALE_STEPS 3
@@ -16,7 +16,7 @@ static void add_name(struct table *table, const Recurd__V1__RunMetrics *run)
     if (run->job)
         table_cell(table, "%s", run->job->name);
     else
-        table_cell(table, "(fit %s)", run->workspace_id + length - LESSER(length, SHOWN_ID_DIGITS));
+        table_cell(table, "(fit %s)", run->workspace_id + length - LESSER(length, SHORT_ID_DIGITS));
 }
 
 static void add_shares(struct table *table, const Recurd__V1__TimeSpent *spent)

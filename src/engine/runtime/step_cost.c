@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdatomic.h>
 
+#define BRIEF_MICROSECONDS 50000
 #define LONG_MICROSECONDS 10000
 #define LEAST_SHARED_MICROSECONDS 15
 /* A driver queues about a thousand launches for a stream. */
@@ -90,6 +91,13 @@ void note_microseconds(const struct program *program, enum extent extent, uint64
     else if (before > 0 && microseconds / 2 < LONG_MICROSECONDS)
         now = LESSER(microseconds, before + before / 2 + 1);
     atomic_store_explicit(kept, GREATER(now, 1), memory_order_relaxed);
+}
+
+bool is_brief(const struct program *program)
+{
+    return program->backend->is_cpu
+               ? expected_microseconds(program, EXTENT_WHOLE) <= BRIEF_MICROSECONDS
+               : cost_of(program) <= MAX_GRAPH_NODES + 1;
 }
 
 bool is_worth_a_thread(const struct program *program, enum extent extent)

@@ -31,6 +31,8 @@ uint64_t expected_microseconds(const struct program *program, enum extent extent
 /* By whichever thread has run the step. */
 void note_microseconds(const struct program *program, enum extent extent, uint64_t microseconds);
 
+/* Whether all other work can be left to wait for a whole step. */
+bool is_brief(const struct program *program);
 bool is_worth_a_thread(const struct program *program, enum extent extent);
 
 #endif

@@ -14,9 +14,13 @@
 #define MAX_ADMINS 64
 #define MAX_USER_SECTIONS 256
 
+#define MAX_WEIGHT 100
+
 /* What one user may hold at a time; 0 is no limit. */
 struct quota {
     uint64_t host_bytes, device_bytes, disk_bytes, streams, jobs;
+    uint64_t job_milliseconds; /* of device time, for each job */
+    uint64_t weight;           /* in sharing a device's time; at least 1 */
 };
 
 struct addresses {

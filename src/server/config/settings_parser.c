@@ -191,8 +191,8 @@ static bool read_entry(void *owner, char *name, char *value, struct error *error
     const struct setting *setting = find_setting(name, strlen(name));
     if (parser->section && !(setting && field_in_quota(&parser->section->quota, setting)))
         return FAIL(error, ERROR_INVALID,
-                    "It takes user-host-memory, user-device-memory, user-disk, user-streams and "
-                    "user-jobs. Other settings go above the first section.",
+                    "It takes the settings whose names start with user-. Others go above the first "
+                    "section.",
                     "\"%s\" does not belong in a [user] section", name);
     if (!setting)
         return FAIL(error, ERROR_INVALID, help_hint, "Unknown setting \"%s\"", name);

@@ -70,6 +70,17 @@ static bool parse_lifetime(void *field, const char *value)
            (*(uint64_t *)field == UINT64_MAX || text_parse_lifetime(value, field));
 }
 
+static bool parse_time_limit(void *field, const char *value)
+{
+    return parse_no_limit(field, value) || parse_time(field, value);
+}
+
+static bool parse_weight(void *field, const char *value)
+{
+    return text_parse_count(value, field) && *(uint64_t *)field >= 1 &&
+           *(uint64_t *)field <= MAX_WEIGHT;
+}
+
 static bool parse_address(void *field, const char *value)
 {
     struct addresses *addresses = field;
@@ -254,6 +265,12 @@ const struct setting setting_table[] = {
      "The most streams that one user has open.", .reloads = true},
     {"user-jobs", &count_limit, FIELD(users.quota.jobs), "none",
      "The most jobs that one user has running.", .reloads = true},
+    {"user-job-time",
+     KIND("none, or a time of 100ms or more with its unit, such as 12h", parse_time_limit),
+     FIELD(users.quota.job_milliseconds), "none", "The most device time for one job.",
+     .reloads = true},
+    {"user-weight", KIND("a whole number from 1 to 100", parse_weight), FIELD(users.quota.weight),
+     "1", "Users share a device's time in proportion to this.", .reloads = true},
     {"threads", KIND("a number from 1 to 64", parse_threads), FIELD(worker.device.threads),
      .help = "Threads of the CPU device. Default: the cores, up to 16."},
     {"memory-growth", KIND("grow or reserve", parse_growth), FIELD(worker.device), "grow",

@@ -153,7 +153,8 @@ bool job_change_state(struct job_queue *queue, struct job_record *record,
     record->changed_at = wall_clock_seconds();
     record->downtime = 0;
     text_copy(record->reason, sizeof record->reason, reason);
-    record->failure_code = ERROR_NONE;
+    if (state != JOB(FAILED))
+        record->failure_code = ERROR_NONE;
     if (!job && state == JOB(QUEUED))
         return queue_again(queue, record, error);
     if (!job) {

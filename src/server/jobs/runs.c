@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#define HOUR_SECONDS 3600
 #define RETRY_MILLISECONDS 5000
 /* A fault takes every job on the device with it, so one is not enough to blame a job. */
 #define MAX_FAULTS 5
@@ -45,6 +46,7 @@ static void retire(struct job *job, Recurd__V1__JobState state, const struct err
     if (state == JOB(FINISHED)) {
         record.reason[0] = '\0';
         record.is_held = false;
+        record.failure_code = ERROR_NONE;
     }
     if (failure) {
         write_error(record.reason, failure);
@@ -57,7 +59,7 @@ static void retire(struct job *job, Recurd__V1__JobState state, const struct err
     }
     if (queue_retire(job, &record, &error))
         job_log(&record, state == JOB(FINISHED) ? "A job has finished."
-                         : failure              ? "A job has failed."
+                         : state == JOB(FAILED) ? "A job has failed."
                                                 : "A job has stopped.");
     else
         try_later(job, &error);
@@ -104,6 +106,32 @@ static void ended(void *owner, const struct error *error, const uint8_t *respons
         queue_wake(queue);
     else
         queue_note_room(queue);
+}
+
+bool job_has_time_left(const struct users *users, const struct job_record *record, double seconds,
+                       struct error *error)
+{
+    double limit = (double)quota_of(users, record->owner).job_milliseconds / 1000;
+    return limit == 0 || seconds < limit ||
+           FAIL(error, ERROR_EXHAUSTED,
+                "Ask an admin to raise --user-job-time before you resume it.",
+                "The job has reached its limit of %g %s of device time",
+                limit < HOUR_SECONDS ? limit : limit / HOUR_SECONDS,
+                limit < HOUR_SECONDS ? "s" : "h");
+}
+
+/* It is saved as it leaves. If the change cannot be stored, its next event tries again. */
+static void stop_if_out_of_time(struct job *job)
+{
+    struct job_record record = job->record;
+    struct error failure;
+    if (record.state != JOB(QUEUED) || job_has_time_left(job->queue->records->users, &record,
+                                                         job->progress.device_seconds, &failure))
+        return;
+    char reason[JOB_TEXT_BYTES];
+    write_error(reason, &failure);
+    record.failure_code = failure.code;
+    job_change_state(job->queue, &record, JOB(FAILED), reason, &failure);
 }
 
 void job_start(struct job *job)
@@ -209,4 +237,5 @@ void job_take_event(struct job_queue *queue, struct workspace_id id, const struc
         note_problem(job, job->record.warning, &event->problem);
     if (event->kind == JOB_EVENT_UNSAVED)
         note_save(job);
+    stop_if_out_of_time(job);
 }

@@ -76,6 +76,7 @@ static bool describe_user(struct usage_message *message, struct server *server, 
     Recurd__V1__Usage *usage = &message->usage;
     recurd__v1__usage__init(usage);
     usage->user = user->name;
+    usage->weight = (uint32_t)quota.weight;
     usage->host_memory = hold(&message->host, account_host_bytes(&held), quota.host_bytes);
     usage->device_memory = hold(&message->device, account_device_bytes(&held), quota.device_bytes);
     usage->disk = hold(&message->disk, user->disk_bytes, quota.disk_bytes);

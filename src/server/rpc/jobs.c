@@ -3,12 +3,13 @@
 
 #include "base/log.h"
 #include "server/jobs/labels.h"
+#include "server/jobs/runs.h"
 #include "server/jobs/scores.h"
+#include "server/rpc/reasons.h"
 
 #include <string.h>
 
 #define ACTION(name) RECURD__V1__JOB_ACTION__JOB_ACTION_##name
-#define MAX_REASON_BYTES 256
 /* A page with details ends once it has taken the loop some milliseconds. A KiB of plan counts as a
  * row of history. */
 #define ROWS_FOR_A_PAGE 8192
@@ -140,11 +141,16 @@ static bool conclude_control(struct call *call, struct error *error)
     return true;
 }
 
+static bool job_is_final(Recurd__V1__JobState state)
+{
+    return state == JOB(FINISHED) || state == JOB(CANCELLED);
+}
+
 /* The state that the action leads to, which is the same one if there is nothing to do. */
 static bool choose_state(const struct job_record *record, Recurd__V1__JobAction action,
                          Recurd__V1__JobState *state, struct error *error)
 {
-    bool is_final = record->state == JOB(FINISHED) || record->state == JOB(CANCELLED);
+    bool is_final = job_is_final(record->state);
     *state = record->state;
     if ((action == ACTION(CANCEL) && !is_final) ||
         (action == ACTION(DELETE) && record->state == JOB(QUEUED)))
@@ -163,15 +169,18 @@ static bool choose_state(const struct job_record *record, Recurd__V1__JobAction 
     return true;
 }
 
-static bool check_order(const struct caller *caller, const Recurd__V1__ControlJobRequest *request,
+static bool check_order(const struct call *call, const Recurd__V1__ControlJobRequest *request,
                         const struct job_record *record, struct error *error)
 {
-    if (strlen(request->reason) > MAX_REASON_BYTES || !text_is_utf8(request->reason))
-        return FAIL(error, ERROR_INVALID, "Give at most 256 bytes of UTF-8.",
-                    "The reason cannot be stored");
+    const struct caller *caller = &call->caller;
+    if (!reason_check(request->reason, error))
+        return false;
     if (request->action == ACTION(RESUME) && record->is_held && !caller->is_admin)
         return FAIL(error, ERROR_PERMISSION, "Ask an admin to resume it.",
                     "The job is held: %.400s", record->reason);
+    if (request->action == ACTION(RESUME) && !job_is_final(record->state) &&
+        !job_has_time_left(&call->server->users, record, record->saved.device_seconds, error))
+        return false;
     return request->action != ACTION(HOLD) || caller_require_admin(caller, "hold a job", error);
 }
 
@@ -205,7 +214,7 @@ static bool control_job(struct call *call, const void *message, struct error *er
     struct job_record record;
     Recurd__V1__JobState state;
     if (!job_find_named(call, request->job, &record, error) ||
-        !check_order(&call->caller, request, &record, error) ||
+        !check_order(call, request, &record, error) ||
         !choose_state(&record, request->action, &state, error) ||
         !obey(call, request, &record, state, error))
         return false;

@@ -1,5 +1,7 @@
 /* The methods about a workspace that take one request. Those about its contents are passed to its
  * worker as they came. */
+#include "base/log.h"
+#include "server/rpc/reasons.h"
 #include "server/rpc/worker_calls.h"
 #include "server/workers/placement.h"
 #include "server/workers/quotas.h"
@@ -9,7 +11,7 @@
 
 struct forwarded_call {
     struct worker_request request;
-    struct workspace_id created; /* by CreateWorkspace */
+    struct workspace_id id; /* for a response that has a Workspace */
 };
 
 static Recurd__V1__Workspace workspace_message(const struct call *call, char *id)
@@ -30,9 +32,16 @@ static void worker_answered(void *owner, const struct error *error, const uint8_
     struct forwarded_call *forwarded = call->state;
     call->active_at = call_now(call);
     if (!error && call->method->packet == PACKET_CREATE_WORKSPACE) {
-        Recurd__V1__Workspace workspace = workspace_message(call, forwarded->created.text);
+        Recurd__V1__Workspace workspace = workspace_message(call, forwarded->id.text);
         Recurd__V1__CreateWorkspaceResponse response = RECURD__V1__CREATE_WORKSPACE_RESPONSE__INIT;
         response.workspace = &workspace;
+        call_send_message(call, &response);
+    } else if (!error && call->method->packet == PACKET_CANCEL_WORK) {
+        Recurd__V1__Workspace workspace = workspace_message(call, forwarded->id.text);
+        Recurd__V1__CancelWorkResponse response = RECURD__V1__CANCEL_WORK_RESPONSE__INIT;
+        response.workspace = &workspace;
+        log_event(LOG_INFO, "A program's work was cancelled.", "user", workspace.owner, "workspace",
+                  workspace.id, "by", call->caller.user->name, NULL);
         call_send_message(call, &response);
     } else if (!error && call->method->packet == PACKET_DIAGNOSE) {
         uint8_t *both = call->calls->message;
@@ -74,7 +83,7 @@ static bool create_workspace(struct call *call, const void *request, struct erro
         return false;
     struct lease *lease = place_new_workspace(&call->server->devices, user, error);
     if (lease)
-        ((struct forwarded_call *)call->state)->created = lease->id;
+        ((struct forwarded_call *)call->state)->id = lease->id;
     return pass_on(call, lease, error);
 }
 
@@ -104,6 +113,24 @@ static bool delete_workspace(struct call *call, const void *request, struct erro
     tmpfs_recount(&server->tmpfs);
     call_respond(call, NULL);
     return true;
+}
+
+static bool cancel_work(struct call *call, const void *message, struct error *error)
+{
+    const Recurd__V1__CancelWorkRequest *request = message;
+    struct lease *lease = lease_find_by_ending(&call->server->leases, &call->caller, request->owner,
+                                               request->workspace_id, error);
+    if (!lease || !reason_check(request->reason, error))
+        return false;
+    struct error told;
+    error_set(&told, ERROR_PRECONDITION, "The model has kept its steps so far.",
+              "The work was cancelled by %s%s%s", call->caller.user->name,
+              *request->reason ? ": " : "", request->reason);
+    struct forwarded_call *forwarded = call->state;
+    forwarded->id = lease->id;
+    forwarded->request.on_end = worker_answered;
+    struct packet packet = {PACKET_CANCEL_WORK, .payload_bytes = sizeof told};
+    return worker_call_start(call, lease, packet, &told, error);
 }
 
 static bool renew_lease(struct call *call, const void *request, struct error *error)
@@ -162,6 +189,8 @@ const struct method workspace_methods[] = {
     {RECURD_METHOD("RenewLease"), REQUEST_TYPE(renew_lease), renew_lease, .is_reserved = true},
     {RECURD_METHOD("DeleteWorkspace"), REQUEST_TYPE(delete_workspace), delete_workspace,
      FORWARDED_AS(PACKET_DELETE_WORKSPACE), .is_reserved = true},
+    {RECURD_METHOD("CancelWork"), REQUEST_TYPE(cancel_work), cancel_work,
+     FORWARDED_AS(PACKET_CANCEL_WORK), .is_reserved = true},
     {RECURD_METHOD("ListWorkspaces"), REQUEST_TYPE(list_workspaces), list_workspaces,
      .is_reserved = true},
     {RECURD_METHOD("CreateVariables"), REQUEST_TYPE(create_variables), pass_to_worker,

@@ -43,6 +43,7 @@ void device_tick(struct supervisor *device)
         supervisor_stop(device);
         device->state = WORKER_RETIRING;
     } else {
+        supervisor_update_weights(device);
         supervisor_ping(device);
     }
 }

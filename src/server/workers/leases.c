@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 /* Ticks are at most a quarter of a lease apart, and at most this. */
 #define LONGEST_TICK_SECONDS 5.0
@@ -15,6 +16,29 @@ struct lease *lease_find(const struct leases *leases, struct workspace_id id)
     while (lease && strcmp(lease->id.text, id.text) != 0)
         lease = lease->next;
     return lease;
+}
+
+struct lease *lease_find_by_ending(const struct leases *leases, const struct caller *caller,
+                                   const char *owner, const char *digits, struct error *error)
+{
+    size_t length = strlen(digits), count = 0;
+    bool is_possible = length >= SHORT_ID_DIGITS && length <= WORKSPACE_ID_DIGITS;
+    struct lease *found = NULL;
+    for (struct lease *lease = leases->first; lease && is_possible; lease = lease->next) {
+        if (lease->is_job || !caller_may_touch(caller, lease->owner->number) ||
+            (*owner && strcmp(lease->owner->name, owner) != 0) ||
+            strcasecmp(lease->id.text + WORKSPACE_ID_DIGITS - length, digits) != 0)
+            continue;
+        found = lease;
+        count++;
+    }
+    if (count == 0)
+        error_set(error, ERROR_NOT_FOUND, "Give the digits that \"recurd top\" shows for the fit.",
+                  "No workspace in memory has an id that ends with \"%.40s\"", digits);
+    if (count > 1)
+        error_set(error, ERROR_INVALID, "Give the whole id, from \"recurd workspaces\".",
+                  "The ids of %zu workspaces end with \"%s\"", count, digits);
+    return count == 1 ? found : NULL;
 }
 
 bool lease_is_loaded(const struct leases *leases, struct workspace_id id)

@@ -12,6 +12,7 @@
 /* The server's allowance covers this many. */
 #define MAX_WORKSPACES 4096
 
+struct outgoing;
 struct supervisor;
 
 /* Something asked of the worker. Its owner keeps it in place until `on_end`, which comes once. */
@@ -24,6 +25,7 @@ struct worker_request {
     /* For a link: its client's socket, which the caller closes. -1 after the first time. */
     int (*give_socket)(void *owner);
     bool is_unheard; /* no client will learn how it ends */
+    uint32_t weight; /* its user's, as the worker last heard it */
     uint64_t call;
     struct lease *lease;
     struct worker_request *next;
@@ -44,6 +46,10 @@ struct lease {
     uint64_t renewed_at, parked_at; /* the loop's milliseconds; parking may have failed */
     int requests;
     struct worker_request parking;
+    /* A cancelled stream lasts until its step has ended. Later requests are kept here meanwhile,
+     * since the whole worker would wait with them. */
+    const struct worker_request *cancelled;
+    struct outgoing *held_back;
     struct run *run; /* its own; NULL until it trains */
 
     struct lease *next;
@@ -74,6 +80,10 @@ struct lease *lease_add(struct leases *leases, struct user *owner, struct worksp
 bool lease_look_up(struct leases *leases, const struct caller *caller, const char *id_text,
                    struct workspace_id *id, struct lease **lease, struct error *error);
 
+/* The one lease of the caller's, or for an admin anyone's, whose id ends with these digits.
+ * `owner` is its user's name, or "" for any. */
+struct lease *lease_find_by_ending(const struct leases *leases, const struct caller *caller,
+                                   const char *owner, const char *digits, struct error *error);
 struct lease *lease_find(const struct leases *leases, struct workspace_id id);
 bool lease_is_loaded(const struct leases *leases, struct workspace_id id);
 void lease_renew(const struct leases *leases, struct lease *lease);

@@ -33,17 +33,33 @@ static bool is_serving(const struct supervisor *supervisor, struct error *error)
     return !supervisor->context->is_stopping || fail_as_shutting_down(error);
 }
 
+static void hold_back(struct outgoing **list, struct outgoing *outgoing)
+{
+    while (*list)
+        list = &(*list)->next;
+    outgoing->next = NULL;
+    *list = outgoing;
+}
+
 static void send_outgoing(struct supervisor *supervisor, struct outgoing *outgoing)
 {
-    if (supervisor->state == WORKER_READY || !outgoing) {
+    if (supervisor->state == WORKER_READY || !outgoing)
         process_write(supervisor->process, outgoing);
-        return;
-    }
-    struct outgoing **end = &supervisor->held_back;
-    while (*end)
-        end = &(*end)->next;
-    outgoing->next = NULL;
-    *end = outgoing;
+    else
+        hold_back(&supervisor->held_back, outgoing);
+}
+
+static bool must_wait(const struct worker_request *request)
+{
+    return request->lease->cancelled && request->call > request->lease->cancelled->call;
+}
+
+static void send_in_turn(const struct worker_request *request, struct outgoing *outgoing)
+{
+    if (outgoing && must_wait(request))
+        hold_back(&request->lease->held_back, outgoing);
+    else
+        send_outgoing(request->lease->supervisor, outgoing);
 }
 
 static void send_bare(struct supervisor *supervisor, struct packet packet)
@@ -55,10 +71,10 @@ static void send_bare(struct supervisor *supervisor, struct packet packet)
 }
 
 /* Passes them to `to`, or drops them if that is NULL. */
-static void flush_held_back(struct supervisor *supervisor, struct supervisor *to)
+static void flush_held_back(struct outgoing **list, struct supervisor *to)
 {
-    struct outgoing *next = supervisor->held_back;
-    supervisor->held_back = NULL;
+    struct outgoing *next = *list;
+    *list = NULL;
     while (next) {
         struct outgoing *outgoing = next;
         next = outgoing->next;
@@ -76,6 +92,10 @@ static void end_request(struct supervisor *supervisor, struct worker_request **l
     struct lease *lease = request->lease;
     *link = request->next;
     request->lease = NULL;
+    if (request == lease->cancelled) {
+        lease->cancelled = NULL;
+        flush_held_back(&lease->held_back, supervisor);
+    }
     bool was_leaving = request == &lease->parking;
     bool is_awaited = lease->is_job || (was_leaving && !error);
     if (!was_leaving)
@@ -130,7 +150,7 @@ static void become_ready(struct supervisor *supervisor, const struct device_repo
         report->cap_bytes ? report->cap_bytes : context->budget->ledger.host_limit;
     log_line(LOG_INFO, "Worker %d runs %s.", process_id(supervisor->process), report->name);
     context->events->on_ready(context->owner, supervisor);
-    flush_held_back(supervisor, supervisor);
+    flush_held_back(&supervisor->held_back, supervisor);
 }
 
 static void note_sign_of_life(struct supervisor *supervisor)
@@ -305,7 +325,7 @@ static bool hand_over(struct supervisor *from, struct supervisor *to, struct err
 {
     if (!is_serving(from, error) || (!to->process && !supervisor_start(to, error)))
         return false;
-    flush_held_back(from, to);
+    flush_held_back(&from->held_back, to);
     while (from != to && from->requests) {
         struct worker_request *request = from->requests;
         from->requests = request->next;
@@ -349,6 +369,8 @@ static void lose_workspaces(struct supervisor *supervisor, const struct error *c
         next = lease->next;
         if (lease->supervisor != supervisor)
             continue;
+        lease->cancelled = NULL;
+        flush_held_back(&lease->held_back, NULL);
         state_remove_partial(snapshot_path(&leases->settings->worker, lease->id));
         struct error loss = lease_explain_loss(leases, lease, cause);
         if (account_host_bytes(&lease->account) > 0 && !lease->is_saved && !has_listener(lease))
@@ -390,7 +412,7 @@ static void worker_ended(void *owner, int exit_status, int signal)
     if (has_successor && supervisor->requests &&
         hand_over(supervisor, never_started ? context->first : supervisor, &cause))
         return;
-    flush_held_back(supervisor, NULL);
+    flush_held_back(&supervisor->held_back, NULL);
     lose_workspaces(supervisor, &cause);
     while (supervisor->requests) {
         struct error told =
@@ -444,6 +466,11 @@ bool supervisor_start(struct supervisor *supervisor, struct error *error)
     return true;
 }
 
+static uint32_t weight_of(const struct lease *lease)
+{
+    return (uint32_t)quota_of(lease->supervisor->context->leases->users, lease->owner).weight;
+}
+
 bool supervisor_ask(struct worker_request *request, struct lease *lease, struct packet packet,
                     const void *payload, struct error *error)
 {
@@ -459,6 +486,7 @@ bool supervisor_ask(struct worker_request *request, struct lease *lease, struct 
     }
     bool empties = packet.kind == PACKET_PARK_WORKSPACE || packet.kind == PACKET_DELETE_WORKSPACE;
     request->call = packet.call = ++context->last_request;
+    request->weight = packet.weight = weight_of(lease);
     packet.workspace = lease->id;
     struct outgoing *outgoing = outgoing_packet(packet, payload);
     if (!outgoing)
@@ -473,15 +501,34 @@ bool supervisor_ask(struct worker_request *request, struct lease *lease, struct 
     request->lease = lease;
     request->next = supervisor->requests;
     supervisor->requests = request;
-    send_outgoing(supervisor, outgoing);
+    send_in_turn(request, outgoing);
     return true;
 }
 
 void supervisor_tell(const struct worker_request *request, struct packet packet)
 {
+    struct lease *lease = request->lease;
     packet.call = request->call;
-    if (request->lease->supervisor->process)
-        send_bare(request->lease->supervisor, packet);
+    if (!lease->supervisor->process)
+        return;
+    if (must_wait(request))
+        send_in_turn(request, outgoing_packet(packet, NULL));
+    else
+        send_bare(lease->supervisor, packet);
+    if (packet.kind == PACKET_CANCEL_STREAM && lease->supervisor->state == WORKER_READY &&
+        !lease->cancelled)
+        lease->cancelled = request;
+}
+
+void supervisor_update_weights(struct supervisor *supervisor)
+{
+    for (struct worker_request *request = supervisor->requests; request; request = request->next) {
+        uint32_t weight = weight_of(request->lease);
+        if (weight != request->weight)
+            send_bare(supervisor, (struct packet){PACKET_WEIGHT, .weight = weight,
+                                                  .workspace = request->lease->id});
+        request->weight = weight;
+    }
 }
 
 void supervisor_check_for_hang(struct supervisor *supervisor)

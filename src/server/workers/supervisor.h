@@ -91,6 +91,8 @@ bool supervisor_ask(struct worker_request *request, struct lease *lease, struct 
 /* Sends a further packet about a request that has not ended. */
 void supervisor_tell(const struct worker_request *request, struct packet packet);
 
+/* On every tick: tells the worker of weights that a reload has changed. */
+void supervisor_update_weights(struct supervisor *supervisor);
 /* On every tick: kills a worker that has not answered for --hang-timeout. */
 void supervisor_check_for_hang(struct supervisor *supervisor);
 /* Asks a worker that is ready for a sign of life, unless it already owes one. */

@@ -160,16 +160,18 @@ void overlap_count_gpu_steps(const struct overlap *overlap, struct task *task, u
 
 static void count_running_users(struct scheduler *scheduler, uint64_t passed)
 {
-    int64_t users = 0;
+    int64_t users = 0, weights = 0;
     for (struct task *task = scheduler->tasks; task; task = task->next) {
         if (!task->is_running || task->share->is_running)
             continue;
         task->share->is_running = true;
+        weights += task->share->weight;
         scheduler->overlap.sole_user = ++users == 1 ? task->share : NULL;
     }
     for (struct task *task = scheduler->tasks; task; task = task->next) {
         if (task->share->is_running)
-            add_to_shortfall(task->share, 1000 * (int64_t)passed / GREATER(users, 1));
+            add_to_shortfall(task->share,
+                             1000 * (int64_t)passed * task->share->weight / GREATER(weights, 1));
         task->share->is_running = false;
     }
 }

@@ -8,8 +8,8 @@
  * A GPU does not say whom it works for. Time in which the worker has nothing to do is divided
  * equally among the tasks whose steps are running, which overstates what many streams take of a GPU
  * that has room. So a task's steps are also timed while its user is alone, for which the others are
- * paused briefly now and then. Of n users, one whose steps go at 1/n of that pace or better holds
- * nobody back. */
+ * paused briefly now and then. A user with a third of the running users' weights holds nobody back
+ * while their steps go at a third of that pace or better. */
 #ifndef RECURD_WORKER_SCHEDULING_OVERLAP_H
 #define RECURD_WORKER_SCHEDULING_OVERLAP_H
 

@@ -19,6 +19,8 @@
 #define HEAD_START_MICROSECONDS 40000
 /* How far calls may take a user ahead before the tasks catch up. */
 #define CALL_ADVANCE_MICROSECONDS 100000
+/* No call is read while time is owed, whatever the weights. */
+#define MAX_OWED_MICROSECONDS 20000
 #define REPORTED_MICROSECONDS 250000
 #define RECENT_CALL_MICROSECONDS 5000000
 
@@ -52,18 +54,25 @@ static struct device_share *share_of(struct scheduler *scheduler, uint32_t owner
         spare = &scheduler->shares[scheduler->share_count++];
     assert(spare);
     report(spare);
-    *spare = (struct device_share){.owner = owner};
+    *spare = (struct device_share){.owner = owner, .weight = 1};
     return spare;
 }
 
-static void catch_up(uint64_t *clock, uint64_t least)
+void scheduler_set_weight(struct scheduler *scheduler, uint32_t owner, uint32_t weight)
 {
-    *clock = GREATER(*clock, least - LESSER(least, HEAD_START_MICROSECONDS));
+    share_of(scheduler, owner)->weight = weight;
+}
+
+static void catch_up(uint64_t *clock, uint64_t least, uint32_t weight)
+{
+    *clock = GREATER(*clock, least - LESSER(least, HEAD_START_MICROSECONDS / weight));
 }
 
 static void advance_clocks(struct device_share *share, struct task *task, uint64_t microseconds)
 {
-    share->clock += microseconds;
+    share->uncounted_microseconds += microseconds;
+    share->clock += share->uncounted_microseconds / share->weight;
+    share->uncounted_microseconds %= share->weight;
     if (task)
         task->clock += microseconds;
 }
@@ -134,8 +143,8 @@ static void wake(struct scheduler *scheduler, struct task *task)
     /* What wakes it may have lain unread through another's turn. */
     begin_waiting(task,
                   scheduler->turn_began_at ? scheduler->turn_began_at : monotonic_microseconds());
-    catch_up(&task->share->clock, scheduler->least_clock);
-    catch_up(&task->clock, task->share->least_task_clock);
+    catch_up(&task->share->clock, scheduler->least_clock, task->share->weight);
+    catch_up(&task->clock, task->share->least_task_clock, 1);
     scheduler->current_until = 0;
 }
 
@@ -324,7 +333,7 @@ static void note_choice(struct scheduler *scheduler, const struct task *next)
     next->share->least_task_clock = GREATER(next->share->least_task_clock, next->clock);
     for (struct task *task = scheduler->tasks; task && least; task = task->next)
         if (task->is_running)
-            catch_up(&task->share->clock, next->share->clock);
+            catch_up(&task->share->clock, next->share->clock, task->share->weight);
 }
 
 /* A GPU with one queue is still running the steps that were queued last. They are waited for on
@@ -451,7 +460,7 @@ void scheduler_run(struct scheduler *scheduler)
 void scheduler_charge_call(struct scheduler *scheduler, uint32_t owner, uint64_t microseconds)
 {
     struct device_share *share = share_of(scheduler, owner);
-    catch_up(&share->clock, scheduler->least_clock);
+    catch_up(&share->clock, scheduler->least_clock, share->weight);
     charge(share, NULL, microseconds);
     advance_clocks(share, NULL, take_helpers_time(scheduler));
     share->called_at = monotonic_microseconds();
@@ -465,5 +474,6 @@ void scheduler_charge_call(struct scheduler *scheduler, uint32_t owner, uint64_t
     if (!rival)
         scheduler->least_clock = GREATER(scheduler->least_clock, share->clock);
     else if (share->clock > rival->clock + CALL_ADVANCE_MICROSECONDS)
-        scheduler->owed_microseconds += microseconds;
+        scheduler->owed_microseconds += LESSER(microseconds * rival->weight / share->weight,
+                                               GREATER(microseconds, MAX_OWED_MICROSECONDS));
 }

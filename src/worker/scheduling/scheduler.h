@@ -1,19 +1,20 @@
-/* Fair scheduling by virtual time. The device's time is shared equally between the users who can
- * use it, and a user's part equally between their tasks, which are streams and jobs.
+/* Fair scheduling by virtual time. The device's time is shared between the users who can
+ * use it, in proportion to their weights w, and a user's part equally between their tasks, which
+ * are streams and jobs.
  *
- * Each user u has a clock U[u], and each task t a clock T[t]. A turn that takes d adds d to both.
- * Of the tasks that are awake, the next is that with the least T, of the user with the least U. It
- * runs for 20 ms, or until another wakes, but a step is never cut short. Steps that a GPU is still
- * running are waited for on their own user's clock.
+ * Each user u has a clock U[u], and each task t a clock T[t]. A turn that takes d adds d / w[u] to
+ * U and d to T. Of the tasks that are awake, the next is that with the least T, of the user with
+ * the least U. It runs for 20 ms, or until another wakes, but a step is never cut short. Steps that
+ * a GPU is still running are waited for on their own user's clock.
  *
  * A clock stands still while its work sleeps. So that this saves up no time, waking sets
  *
- *     U[u] = max(U[u], V - 40 ms)
+ *     U[u] = max(U[u], V - 40 ms / w[u])
  *
  * where V is the highest clock at which any user has been chosen. The same holds for T within a
  * user. New work therefore goes first, but only briefly. Unary calls run at once, and are added to
- * U afterwards. Once they have put a user 100 ms ahead of a user with work to do, the tasks get as
- * much time as each further call takes, before any more calls are read.
+ * U afterwards. Once they have put a user 100 ms ahead of a user with work to do, the tasks get
+ * their share of time for each further call, before any more calls are read.
  *
  * On a device whose streams overlap, the worker does not wait for one task's steps. The task sleeps
  * until the oldest has ended, and turns last 0.2 ms. A user whose U is 20 ms beyond that of another
@@ -24,6 +25,7 @@
 
 #include "worker/scheduling/scheduler_state.h"
 
+void scheduler_set_weight(struct scheduler *scheduler, uint32_t owner, uint32_t weight);
 void scheduler_add(struct scheduler *scheduler, struct task *task, uint32_t owner);
 /* Wakes the others, which may be waiting for its memory. */
 void scheduler_remove(struct scheduler *scheduler, struct task *task);

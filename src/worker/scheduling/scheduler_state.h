@@ -64,11 +64,13 @@ struct overlap {
     uint64_t undivided_microseconds;
 };
 
-/* One user's. A clock counts the microseconds had, but does not fall behind while it is unused. */
+/* One user's. Its clock counts the microseconds had, over its weight, but does not fall behind
+ * while it is unused. */
 struct device_share {
-    uint32_t owner;
+    uint32_t owner, weight;
     size_t task_count;
     uint64_t clock, least_task_clock;
+    uint64_t uncounted_microseconds; /* the remainder of that division */
     uint64_t unreported_microseconds;
     uint64_t called_at; /* monotonic microseconds */
     /* Kept by overlap.c. */

@@ -5,6 +5,7 @@
 #include "worker/device.h"
 #include "worker/scheduling/admission.h"
 #include "worker/streams/batches.h"
+#include "worker/streams/cancellation.h"
 #include "worker/streams/runner.h"
 #include "worker/streams/steps_in_flight.h"
 #include "worker/streams/training_stats.h"
@@ -398,6 +399,9 @@ static enum progress advance(struct runner *runner, Recurd__V1__Command *message
         return PROGRESS_MADE;
     if (has_failed(runner) || !(can_step || starts || data->len > 0))
         return in_flight > 0 ? step_retire(runner, replies) : PROGRESS_NEEDS_DATA;
+    if (can_step && runs_graph(command->action) &&
+        cancellation_take(runner->loaded, &runner->failure))
+        return PROGRESS_MADE;
     if (can_step)
         return take_step(runner, data);
     if (!starts)

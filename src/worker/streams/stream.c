@@ -320,6 +320,14 @@ void streams_abort(struct worker *worker, const struct workspace_id *id, const s
     }
 }
 
+bool stream_is_waiting(const struct worker *worker, struct workspace_id id)
+{
+    for (const struct stream *stream = worker->streams; stream; stream = stream->next)
+        if (!stream->running && strcmp(stream->id.text, id.text) == 0)
+            return true;
+    return false;
+}
+
 /* Points the commands at their data in the slot, from where it is copied once and never read in
  * place. */
 static bool find_attached_data(struct stream *stream, struct error *error)

@@ -24,5 +24,7 @@ void stream_receive(struct worker *worker, const struct packet *packet);
  * applied, and their results sent unless the client has stopped reading. */
 void streams_abort(struct worker *worker, const struct workspace_id *id,
                    const struct error *reason);
+/* Whether the workspace has one that has yet to get its memory. */
+bool stream_is_waiting(const struct worker *worker, struct workspace_id id);
 
 #endif

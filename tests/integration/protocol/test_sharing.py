@@ -8,8 +8,9 @@ import recurd
 from harness import ledger, wait_until
 from lab import WireJob
 from recurd.layers import GRU, LSTM, Dense
+from recurd.v1.graph_pb2 import Tensor, TensorType
 from small_models import assert_same_bits, model_with_all_kinds_of_state, small_data, train
-from wire import Adder, Learner, Wire, declaration, floats, node, steps, variable
+from wire import Adder, Code, Learner, Wire, declaration, floats, node, refused, steps, variable
 
 STEPS_IN_ONE_MESSAGE = 100_000
 
@@ -84,6 +85,15 @@ def test_others_are_served_during_a_step_that_began_alone_on_every_core(make_dae
             node("y", "mean", "mixed"),
         ]
         graph_id = slow.graph(workspace, [declaration("x", [1])], nodes, ["y"])
+        inputs = [Tensor(type=TensorType(shape=[1]), data=floats([1]))]
+        with refused(Code.UNIMPLEMENTED, "too long"):
+            slow.call(
+                "Predict",
+                workspace_id=workspace,
+                graph_id=graph_id,
+                inputs=inputs,
+                only_if_brief=True,
+            )
         before = worker_seconds()
         stream = slow.stream(workspace)
         stream.send(steps("evaluate", graph_id, 1, floats([1])))
@@ -96,6 +106,11 @@ def test_others_are_served_during_a_step_that_began_alone_on_every_core(make_dae
             assert quick.run(learner.id, learner.learn(np.ones(20)))[-1].applied.step == 20
             # Neither saving the slow model nor losing its client makes the worker wait for it.
             stream.cancel()
+            slow.call("GetStatus")
+            # Nor do that client's next calls, which wait for the step themselves.
+            later = slow.stream(workspace)
+            later.send(steps("evaluate", graph_id, 1, floats([1])))
+            wait_until(lambda: quick.call("GetStatus").streams == 2, "the next stream is open")
             wait_until(lambda: any(daemon.state_dir.glob(f"*/{learner.id}*s")), "it is saved")
             assert learner.count(quick) == 20
             assert not any(response.results for response in stream.responses)

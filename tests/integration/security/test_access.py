@@ -56,6 +56,7 @@ CASES = {
     "CreateWorkspace": (BLIND, lambda it: {}),
     "RenewLease": on_workspace(),
     "DeleteWorkspace": on_workspace(),
+    "CancelWork": on_workspace(),
     "ListWorkspaces": (BLIND, lambda it: {}),
     "CreateVariables": on_workspace(variables=[declaration("new")]),
     "CreateGraph": on_workspace(graph=GRAPH),

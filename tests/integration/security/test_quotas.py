@@ -83,6 +83,51 @@ def test_a_job_waits_for_memory_and_says_so(make_lab):
     waiting.wait_for("RUNNING")
 
 
+def test_a_job_stops_at_its_limit_of_device_time_and_goes_on_when_that_is_raised(
+    make_lab, tmp_path
+):
+    config = tmp_path / "recurd.conf"
+    config.write_text("user-job-time = 300ms\n[user second]\nuser-job-time = none\n")
+    lab = make_lab("--config", str(config))
+    job, theirs = WireJob(lab.wire("first"), "long"), WireJob(lab.wire("second"), "long")
+    stopped = job.wait_for("FAILED")
+    assert "limit of 0.3 s" in stopped.reason and stopped.device_seconds >= 0.3
+    assert stopped.failure_code == Code.RESOURCE_EXHAUSTED.value[0]
+    assert stopped.durable_step == stopped.step > 0
+    with refused(Code.RESOURCE_EXHAUSTED, "its limit of 0.3 s"):
+        job.control("RESUME")
+    wait_until(lambda: theirs.status().device_seconds > 1, "the other job is past that limit")
+    config.write_text("user-job-time = 1h\n")
+    lab.daemon.reload()
+    job.control("RESUME")
+    wait_until(lambda: job.status().step > stopped.step, "it goes on")
+    assert not job.status().failure_code
+
+
+def test_weights_divide_the_device_and_a_reload_changes_them(make_lab, tmp_path):
+    config = tmp_path / "recurd.conf"
+    config.write_text("[user first]\nuser-weight = 4\n")
+    lab = make_lab("--config", str(config), "--threads", "1", "--lease", "1s")
+    for user in ("first", "second"):
+        WireJob(lab.wire(user), "job", units=16).wait_for("RUNNING")
+
+    def part_of_first():
+        def seconds():
+            return np.array([lab.usage(user).device_seconds for user in ("first", "second")])
+
+        start = seconds()
+        wait_until(lambda: (seconds() - start).sum() > 3, "they have shared the device for a while")
+        first, second = seconds() - start
+        return first / (first + second)
+
+    assert lab.usage("first").weight == 4 and 0.7 < part_of_first() < 0.9
+    config.write_text("[user second]\nuser-weight = 4\n")
+    lab.daemon.reload()
+    # The worker hears of it with the server's next tick.
+    part_of_first()
+    assert 0.1 < part_of_first() < 0.3
+
+
 def test_device_time_goes_by_user_and_a_prediction_goes_ahead(device, make_lab):
     """On the daemon's own clock, which a busy machine stretches for both users alike.
 

@@ -48,6 +48,7 @@ def _tour_of_a_workspace(wire):
     wire.run(adder.id, write("total", floats([3]), 1), adder.add([1, 2], 2), read("total", 4))
     wire.predict(adder.id, adder.graph_id, floats([1]))
     wire.call("OpenLink", workspace_id=adder.id)
+    wire.call("CancelWork", workspace_id=adder.id, reason="a deadline")
     wire.call("GetMetrics", workspace_id=adder.id)
     wire.exchange("WatchMetrics", request_for("WatchMetrics", workspace_id=adder.id))
     wire.run(adder.id, Command(sequence=5, snapshot=Snapshot()))

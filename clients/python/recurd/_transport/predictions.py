@@ -27,10 +27,10 @@ class StepFormat:
         self.types = [
             TensorType(INT32 if x.dtype.kind in "iu" else FLOAT32, x.shape) for x in inputs
         ]
-        # Cleared if its outputs turn out not to fit.
-        self.fits_a_message = fits_a_message(self.types)
+        # Cleared if its outputs turn out not to fit, or it takes too long.
+        self.suits_predict = fits_a_message(self.types)
         self._head = PredictRequest(
-            workspace_id=workspace_id, graph_id=graph_id
+            workspace_id=workspace_id, graph_id=graph_id, only_if_brief=True
         ).SerializeToString()
         self._before_data = []
         for kind in self.types:

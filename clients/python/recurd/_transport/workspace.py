@@ -170,12 +170,12 @@ class Workspace:
             in_doubt = self.has_unsent_variables or self._unsent_resets or not self._position_known
             may_have_run = False
             step = self._format_for(graph_id, inputs)
-            if not trains and not in_doubt and step.fits_a_message:
+            if not trains and not in_doubt and step.suits_predict:
                 try:
                     return self._predict(step, inputs, repeatable)
                 except UnsupportedError:
-                    # Its outputs do not fit in a message, so it was not run.
-                    step.fits_a_message = False
+                    # It is too large or too long for that call, so it was not run.
+                    step.suits_predict = False
                 except (ConnectionLostError, AlreadyExistsError):
                     if repeatable:
                         raise

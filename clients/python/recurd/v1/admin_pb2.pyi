@@ -122,7 +122,7 @@ class Token(_message.Message):
     def __init__(self, id: _Optional[str] = ..., user: _Optional[str] = ..., is_admin: bool = ..., label: _Optional[str] = ..., created_at: _Optional[float] = ..., expires_at: _Optional[float] = ..., revoked_at: _Optional[float] = ...) -> None: ...
 
 class Usage(_message.Message):
-    __slots__ = ["device_memory", "device_seconds", "disk", "host_memory", "jobs", "streams", "user"]
+    __slots__ = ["device_memory", "device_seconds", "disk", "host_memory", "jobs", "streams", "user", "weight"]
     DEVICE_MEMORY_FIELD_NUMBER: _ClassVar[int]
     DEVICE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     DISK_FIELD_NUMBER: _ClassVar[int]
@@ -130,6 +130,7 @@ class Usage(_message.Message):
     JOBS_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
     device_memory: Holding
     device_seconds: float
     disk: Holding
@@ -137,4 +138,5 @@ class Usage(_message.Message):
     jobs: Holding
     streams: Holding
     user: str
-    def __init__(self, user: _Optional[str] = ..., device_seconds: _Optional[float] = ..., host_memory: _Optional[_Union[Holding, _Mapping]] = ..., device_memory: _Optional[_Union[Holding, _Mapping]] = ..., disk: _Optional[_Union[Holding, _Mapping]] = ..., streams: _Optional[_Union[Holding, _Mapping]] = ..., jobs: _Optional[_Union[Holding, _Mapping]] = ...) -> None: ...
+    weight: int
+    def __init__(self, user: _Optional[str] = ..., device_seconds: _Optional[float] = ..., host_memory: _Optional[_Union[Holding, _Mapping]] = ..., device_memory: _Optional[_Union[Holding, _Mapping]] = ..., disk: _Optional[_Union[Holding, _Mapping]] = ..., streams: _Optional[_Union[Holding, _Mapping]] = ..., jobs: _Optional[_Union[Holding, _Mapping]] = ..., weight: _Optional[int] = ...) -> None: ...

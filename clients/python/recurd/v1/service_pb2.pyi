@@ -12,6 +12,22 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class CancelWorkRequest(_message.Message):
+    __slots__ = ["owner", "reason", "workspace_id"]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
+    owner: str
+    reason: str
+    workspace_id: str
+    def __init__(self, workspace_id: _Optional[str] = ..., reason: _Optional[str] = ..., owner: _Optional[str] = ...) -> None: ...
+
+class CancelWorkResponse(_message.Message):
+    __slots__ = ["workspace"]
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    workspace: Workspace
+    def __init__(self, workspace: _Optional[_Union[Workspace, _Mapping]] = ...) -> None: ...
+
 class CreateGraphRequest(_message.Message):
     __slots__ = ["graph", "workspace_id"]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
@@ -189,16 +205,18 @@ class OpenLinkResponse(_message.Message):
     def __init__(self, ticket: _Optional[str] = ...) -> None: ...
 
 class PredictRequest(_message.Message):
-    __slots__ = ["graph_id", "inputs", "sequence", "workspace_id"]
+    __slots__ = ["graph_id", "inputs", "only_if_brief", "sequence", "workspace_id"]
     GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    ONLY_IF_BRIEF_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
     graph_id: int
     inputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Tensor]
+    only_if_brief: bool
     sequence: int
     workspace_id: str
-    def __init__(self, workspace_id: _Optional[str] = ..., graph_id: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., sequence: _Optional[int] = ...) -> None: ...
+    def __init__(self, workspace_id: _Optional[str] = ..., graph_id: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., sequence: _Optional[int] = ..., only_if_brief: bool = ...) -> None: ...
 
 class PredictResponse(_message.Message):
     __slots__ = ["applied", "outputs"]
