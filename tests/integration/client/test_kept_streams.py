@@ -63,6 +63,21 @@ def test_a_run_of_calls_opens_no_more_streams_and_gives_the_same_bits(daemon, mo
 
 
 @pytest.mark.usefixtures("never_idle", "never_old")
+def test_predictions_between_the_calls_do_not_end_it(daemon, monkeypatch):
+    daemon.connect()
+    model, opened, open_stream = small_model(), [], rpc.Transport.train
+
+    def exchange():
+        model.set_weights([-each for each in model.get_weights()])
+        return model.predict_on_batch(X)
+
+    expected = [exchange() for _ in range(6)]
+    monkeypatch.setattr(rpc.Transport, "train", lambda *a: opened.append(1) or open_stream(*a))
+    assert_same_bits([exchange(), exchange()], expected[:2])
+    assert not opened
+
+
+@pytest.mark.usefixtures("never_idle", "never_old")
 def test_it_gives_way_to_the_clients_other_work(one_stream):
     connection = one_stream.connect()
     first, second = small_model(), small_model()

@@ -6,9 +6,10 @@ cannot be parked. Hence it is short-lived, and ends before any other call on the
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -33,11 +34,22 @@ class KeptStreams:
         self._is_swept = False
 
     def take(self, workspace_id: str) -> Stream | None:
-        follows = self._latest[0] == workspace_id and self._is_recent()
+        follows = self._follows(workspace_id)
         self._latest = workspace_id, self._latest[1] + 1 if follows else 0
         if not follows:
             self.end()
         return self._idle.pop(workspace_id, None)
+
+    def has(self, workspace_id: str) -> bool:
+        return workspace_id in self._idle and self._is_recent()
+
+    @contextlib.contextmanager
+    def predicting(self, workspace_id: str) -> Iterator[None]:
+        """Around a Predict call, which does not break its own workspace's run of calls."""
+        follows = self._follows(workspace_id)
+        yield
+        if follows:
+            self.note_finished()
 
     def wants(self, workspace_id: str, age: float) -> bool:
         latest, run = self._latest
@@ -67,6 +79,9 @@ class KeptStreams:
             self._is_swept = True
             return self._finished_at + _IDLE_SECONDS - time.monotonic()
         return math.inf
+
+    def _follows(self, workspace_id: str) -> bool:
+        return self._latest[0] == workspace_id and self._is_recent()
 
     def _is_recent(self) -> bool:
         return time.monotonic() - self._finished_at < _IDLE_SECONDS

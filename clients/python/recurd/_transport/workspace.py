@@ -170,7 +170,9 @@ class Workspace:
             in_doubt = self.has_unsent_variables or self._unsent_resets or not self._position_known
             may_have_run = False
             step = self._format_for(graph_id, inputs)
-            if not trains and not in_doubt and step.suits_predict:
+            # A Predict call would end a kept stream, which is as quick.
+            has_stream = self._connection and self._connection._transport.kept.has(self.id)
+            if not trains and not in_doubt and not has_stream and step.suits_predict:
                 try:
                     return self._predict(step, inputs, repeatable)
                 except UnsupportedError:
@@ -569,7 +571,9 @@ class Workspace:
             links.keep(self.id, link)
             response = service_pb2.PredictResponse.FromString(packed)
         else:
-            response = transport.predict.once(service_pb2.PredictRequest.FromString(request), None)
+            message = service_pb2.PredictRequest.FromString(request)
+            with transport.kept.predicting(self.id):
+                response = transport.predict.once(message, None)
         self._predicted_at = time.monotonic()
         return response
 
