@@ -10,6 +10,7 @@ struct optimizer_case {
     const char *operation;
     double momentum, rho, decay; /* Adam's betas are the first two */
     bool variant;                /* AMSGrad, centred RMSprop or Nesterov's momentum */
+    bool late_epsilon;
 };
 
 /* `s` is the weight and then its three slots. Epsilon is large, so that its place matters. */
@@ -21,7 +22,7 @@ static void follow_formula(struct optimizer_case c, double s[4], double g, int s
         s[1] = c.momentum * s[1] + (1 - c.momentum) * g;
         s[3] = c.variant ? fmax(s[3], s[2]) : s[2];
         s[0] -= RATE * sqrt(1 - pow(c.rho, step)) / (1 - pow(c.momentum, step)) * s[1] /
-                (sqrt(s[3]) + 0.01);
+                (sqrt(s[3]) + 0.01 * (c.late_epsilon ? sqrt(1 - pow(c.rho, step)) : 1));
     } else if (strcmp(c.operation, "rmsprop") == 0) {
         s[3] = c.variant ? c.rho * s[3] + (1 - c.rho) * g : 0;
         s[1] = c.momentum * s[1] + RATE * g / sqrt(s[2] - s[3] * s[3] + 0.01);
@@ -34,7 +35,7 @@ static void follow_formula(struct optimizer_case c, double s[4], double g, int s
 
 struct optimizer_node {
     const char *inputs[7];
-    struct attribute attributes[4];
+    struct attribute attributes[5];
 };
 
 /* `v` names the weight and its slots. */
@@ -48,7 +49,8 @@ static struct node_spec optimizer_node(struct optimizer_node *room, struct optim
     if (strcmp(c.operation, "adam") == 0)
         *room = (struct optimizer_node){{v[0], v[1], v[2], "g", "rate", "count", third},
                                         {decay, epsilon, NUMBER_ATTRIBUTE("beta_1", c.momentum),
-                                         NUMBER_ATTRIBUTE("beta_2", c.rho)}};
+                                         NUMBER_ATTRIBUTE("beta_2", c.rho),
+                                         NUMBER_ATTRIBUTE("late_epsilon", c.late_epsilon)}};
     else if (strcmp(c.operation, "rmsprop") == 0)
         *room = (struct optimizer_node){{v[0], v[2], "g", "rate", first, third},
                                         {decay, epsilon, momentum, NUMBER_ATTRIBUTE("rho", c.rho)}};
@@ -60,7 +62,7 @@ static struct node_spec optimizer_node(struct optimizer_node *room, struct optim
                               c.operation,
                               inputs,
                               room->inputs,
-                              room->attributes[3].name ? 4 : 3,
+                              room->attributes[4].name ? 5 : (room->attributes[3].name ? 4 : 3),
                               room->attributes};
 }
 
@@ -104,11 +106,12 @@ static void check_optimizers(struct backend *backend, const struct optimizer_cas
 void optimizers_follow_their_formulas(void **state)
 {
     static const struct optimizer_case cases[] = {
-        {"adam", 0.8, 0.95, 0, false},  {"adam", 0.8, 0.95, 3, false},
-        {"adam", 0.8, 0.5, 0, true},    {"rmsprop", 0, 0.8, 0, false},
-        {"rmsprop", 0, 0.8, 0, true},   {"rmsprop", 0.5, 0.8, 3, false},
-        {"rmsprop", 0.5, 0.8, 0, true}, {"sgd", 0, 0, 3, true},
-        {"sgd", 0.5, 0, 0, false},      {"sgd", 0.5, 0, 0, true},
+        {"adam", 0.8, 0.95, 0, false, true},    {"adam", 0.8, 0.95, 0, false, false},
+        {"adam", 0.8, 0.95, 3, false, false},   {"adam", 0.8, 0.5, 0, true, false},
+        {"rmsprop", 0, 0.8, 0, false, false},   {"rmsprop", 0, 0.8, 0, true, false},
+        {"rmsprop", 0.5, 0.8, 3, false, false}, {"rmsprop", 0.5, 0.8, 0, true, false},
+        {"sgd", 0, 0, 3, true, false},          {"sgd", 0.5, 0, 0, false, false},
+        {"sgd", 0.5, 0, 0, true, false},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         for (size_t other = i; other <= i + 1 && other < COUNT_OF(cases); other++)

@@ -45,6 +45,7 @@ ALWAYS_INLINE void optimize_by(const int rule, const struct task *task, int64_t 
     float *const *o = task->operands, *weight = o[OPTIMIZER_WEIGHT], *slots[3];
     const float *gradient = o[OPTIMIZER_GRADIENT], rate = *o[OPTIMIZER_RATE];
     float corrected = corrected_rate(p, rate, (uint32_t *)o[OPTIMIZER_ITERATIONS]);
+    p.epsilon = corrected_epsilon(p, (uint32_t *)o[OPTIMIZER_ITERATIONS]);
     /* The weight stands in for a slot that the rule lacks, and so never touches. */
     for (int i = 0; i < 3; i++)
         slots[i] = o[OPTIMIZER_FIRST + i] ? o[OPTIMIZER_FIRST + i] : weight;

@@ -15,7 +15,8 @@ static bool same_settings(struct optimizer_params a, struct optimizer_params b)
 {
     return a.rule == b.rule && a.beta_1 == b.beta_1 && a.beta_2 == b.beta_2 &&
            a.one_minus_beta_1 == b.one_minus_beta_1 && a.one_minus_beta_2 == b.one_minus_beta_2 &&
-           a.epsilon == b.epsilon && a.weight_decay == b.weight_decay;
+           a.epsilon == b.epsilon && a.weight_decay == b.weight_decay &&
+           a.late_epsilon == b.late_epsilon;
 }
 
 /* An update joins those before it if it has their settings, flag, rate and count, and its other

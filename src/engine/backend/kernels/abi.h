@@ -186,6 +186,7 @@ enum {
 struct optimizer_params {
     int32_t rule;
     float beta_1, beta_2, one_minus_beta_1, one_minus_beta_2, epsilon, weight_decay;
+    int32_t late_epsilon; /* Adam adds it after the variance's bias is corrected */
 };
 
 /* The slots are a mean or velocity, a mean square, and that of AMSGrad or centred RMSprop. */

@@ -15,6 +15,14 @@ INLINE float corrected_rate(struct optimizer_params p, float rate,
     return rate * sqrtf(1.0f - powf(p.beta_2, step)) / (1.0f - powf(p.beta_1, step));
 }
 
+/* r m / (sqrt(v / c) + e) = r sqrt(c) m / (sqrt(v) + e sqrt(c)), where c = 1 - beta_2^step. */
+INLINE float corrected_epsilon(struct optimizer_params p, const GLOBAL uint32_t *iterations)
+{
+    if (!p.late_epsilon)
+        return p.epsilon;
+    return p.epsilon * sqrtf(1.0f - powf(p.beta_2, (float)*iterations + 1.0f));
+}
+
 /* Each moves the slots on, and returns what the weight loses. Adam adds epsilon to the root
  * before its bias is corrected. */
 INLINE float adam_step(struct optimizer_params p, float rate, float gradient, GLOBAL float *mean,

@@ -48,6 +48,7 @@ KERNEL(optimize)
         return;
     struct optimizer_params p = args.params.optimizer;
     float rate = *TENSOR(float, 6), corrected = corrected_rate(p, rate, TENSOR(uint32_t, 7));
+    p.epsilon = corrected_epsilon(p, TENSOR(uint32_t, 7));
     FOR_EACH_ITEM(i, args.count)
         optimize_element(p, rate, corrected, TENSOR(float, 4)[i], TENSOR(float, 0) + i,
                          slot_at(TENSOR(float, 1), i), slot_at(TENSOR(float, 2), i),
@@ -61,6 +62,7 @@ KERNEL(optimize_group)
         return;
     struct optimizer_params p = args.params.optimizer;
     float rate = *TENSOR(float, 6), corrected = corrected_rate(p, rate, TENSOR(uint32_t, 7));
+    p.epsilon = corrected_epsilon(p, TENSOR(uint32_t, 7));
     FOR_EACH_ITEM(i, args.count) {
         int which = 0;
         while (i >= args.table.group.ends[which])

@@ -144,7 +144,9 @@ static void lower_adam(struct builder *builder, struct value **inputs, struct va
         [OPTIMIZER_RATE] = inputs[4],   [OPTIMIZER_ITERATIONS] = inputs[5],
         [OPTIMIZER_THIRD] = inputs[6],
     };
-    build_optimizer(builder, with_averages(builder, RULE_ADAM, beta_1, beta_2), operands);
+    struct optimizer_params params = with_averages(builder, RULE_ADAM, beta_1, beta_2);
+    params.late_epsilon = switch_attribute(builder, "late_epsilon");
+    build_optimizer(builder, params, operands);
 }
 
 static void lower_rmsprop(struct builder *builder, struct value **inputs, struct value **results)
@@ -201,7 +203,8 @@ const struct operation update_operations[] = {
     {"clip_by_norm", 2, MAX_NODE_INPUTS, RESULT_PER_SOURCE, lower_clip_by_norm, WHOLE_BATCH},
     {"adam", 6, 7, 0, lower_adam,
      .attributes = {OPTIONAL_NUMBER("beta_1"), OPTIONAL_NUMBER("beta_2"),
-                    OPTIONAL_NUMBER("epsilon"), OPTIONAL_NUMBER("weight_decay")},
+                    OPTIONAL_NUMBER("epsilon"), OPTIONAL_NUMBER("weight_decay"),
+                    OPTIONAL_NUMBER("late_epsilon")},
      WHOLE_BATCH},
     {"rmsprop", 4, 6, 0, lower_rmsprop,
      .attributes = {OPTIONAL_NUMBER("rho"), OPTIONAL_NUMBER("momentum"), OPTIONAL_NUMBER("epsilon"),
