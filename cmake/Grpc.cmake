@@ -27,6 +27,7 @@ find_library(PROTOBUF_C_LIBRARY protobuf-c REQUIRED)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(protos recurd/v1/admin recurd/v1/dataset recurd/v1/graph recurd/v1/job recurd/v1/metrics
+           recurd/v1/model
            recurd/v1/service recurd/v1/status recurd/v1/stream recurd/store/v1/checkpoint
            recurd/store/v1/outline grpc/health/v1/health grpc/reflection/v1/reflection)
 foreach(proto IN LISTS protos)

@@ -41,6 +41,7 @@ static const struct {
     {"delete", delete_main, "end a job and delete it"},
     {"token", token_main, "create, list or revoke tokens for remote users"},
     {"usage", usage_main, "show device-hours and holdings, by user"},
+    {"models", models_main, "list, share or delete published models"},
     {"datasets", datasets_main, "list or delete data sets"},
     {"workspaces", workspaces_main, "list or delete the models that programs have left"},
     {"purge", purge_main, "delete all that a user has stored"},

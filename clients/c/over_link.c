@@ -141,7 +141,8 @@ static enum signal_kind first_signal(const struct exchange *exchange)
 static bool uses_workspace(const struct exchange *exchange)
 {
     static const char *const methods[] = {"Predict",     "Train",       "CreateVariables",
-                                          "CreateGraph", "DeleteGraph", "SubmitJob"};
+                                          "CreateGraph", "DeleteGraph", "SubmitJob",
+                                          "PublishModel"};
     for (size_t i = 0; i < COUNT_OF(methods); i++)
         if (is_method(exchange, methods[i]))
             return true;
@@ -159,7 +160,7 @@ ProtobufCMessage *over_link_open(struct exchange *exchange, const ProtobufCMessa
 {
     struct kept_links *links = exchange->connection->links;
     char **workspace_id = links ? (char **)find_field(request, "workspace_id") : NULL;
-    if (!workspace_id || !*workspace_id)
+    if (!workspace_id || !*workspace_id || !**workspace_id)
         return NULL;
     if (is_method(exchange, "DeleteWorkspace"))
         forget(links, *workspace_id);

@@ -22,6 +22,10 @@ enum flag {
     FLAG_ALL,
     FLAG_REASON,
     FLAG_FIT,
+    FLAG_WITH,
+    FLAG_EVERYONE,
+    FLAG_VERSION,
+    FLAG_ALL_VERSIONS,
     FLAG_JSON,
     /* Every form takes these. */
     FLAG_ADDRESS,

@@ -429,6 +429,8 @@ static bool open_storage(struct server *server, struct error *error)
         !devices_open(&server->devices, &server->database, error))
         return false;
     server->budget.files_are_in_memory = server->state.is_in_memory;
+    server->models = (struct models){&server->settings.worker, &server->database, &server->tmpfs};
+    models_sweep(&server->models);
     /* In memory, data sets get half of what is left for work. */
     datasets_open(&server->datasets, &server->state, &server->database,
                   (ledger_free_bytes(&server->budget.ledger) - WORKER_ALLOWANCE_BYTES) / 2);
@@ -460,6 +462,7 @@ int server_run(struct server *server)
     users_save_device_time(&server->users);
     if (server->datasets.state && server->settings.worker.is_private) {
         jobs_clear(&server->jobs);
+        models_clear(&server->models);
         datasets_clear(&server->datasets);
     }
     database_close(&server->database);

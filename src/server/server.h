@@ -9,6 +9,7 @@
 
 #include "server/metrics/machine.h"
 #include "server/reload.h"
+#include "server/storage/models.h"
 #include "server/system/thread_pool.h"
 
 struct server {
@@ -25,6 +26,7 @@ struct server {
     struct database database;
     struct datasets datasets;
     struct tmpfs tmpfs;
+    struct models models;
     struct users users;
     struct logins logins;
     /* transport/ */

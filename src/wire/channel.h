@@ -8,6 +8,7 @@
 #include "memory/slots.h"
 #include "wire/names.h"
 
+#include <inttypes.h>
 #include <limits.h>
 
 #define CONTROL_DESCRIPTOR 3 /* packets in both directions */
@@ -33,6 +34,7 @@ enum packet_kind {
     PACKET_ESTIMATE,
     PACKET_CANCEL_WORK,    /* payload: the error that its client is to get */
     PACKET_COPY_WORKSPACE, /* payload: the id of the job whose first checkpoint it becomes */
+    PACKET_PUBLISH,        /* `step` is the new version's key; the reply is its signature */
     /* All those above are answered by worker/calls.c. */
     PACKET_RUN_JOB, /* answered when the job leaves; payload: its plan; `step` is its checkpoint */
     PACKET_OPEN_STREAM, /* answered when the stream ends; `region` and `request_slots` */
@@ -97,6 +99,7 @@ struct worker_settings {
     bool has_disk;   /* the state directory is not in memory */
     char snapshot_directory[PATH_MAX - 64];
     char checkpoint_directory[PATH_MAX - 64];
+    char model_directory[PATH_MAX - 64];
     char dataset_directory[PATH_MAX - 112];
 };
 
@@ -128,6 +131,14 @@ static inline struct snapshot_path snapshot_path(const struct worker_settings *s
     struct snapshot_path path = {""};
     text_append(path.text, sizeof path.text, "%s/%s" SNAPSHOT_SUFFIX, settings->snapshot_directory,
                 id.text);
+    return path;
+}
+
+static inline struct snapshot_path model_path(const struct worker_settings *settings, uint64_t key)
+{
+    struct snapshot_path path = {""};
+    text_append(path.text, sizeof path.text, "%s/%016" PRIx64 SNAPSHOT_SUFFIX,
+                settings->model_directory, key);
     return path;
 }
 

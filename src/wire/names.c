@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -45,4 +46,33 @@ const char *dataset_name_skip(const char *text)
     bool is_name = count_digits(text) == OWNER_DIGITS && text[OWNER_DIGITS] == '-' &&
                    count_digits(text + OWNER_DIGITS + 1) == DATASET_ID_DIGITS;
     return is_name ? text + OWNER_DIGITS + 1 + DATASET_ID_DIGITS : NULL;
+}
+
+uint64_t model_key_of_file(const char *name)
+{
+    if (count_digits(name) != MODEL_KEY_DIGITS)
+        return NO_MODEL;
+    const char *suffix = name + MODEL_KEY_DIGITS;
+    return strcmp(suffix, SNAPSHOT_SUFFIX) == 0 ||
+                   strcmp(suffix, SNAPSHOT_SUFFIX PARTIAL_SUFFIX) == 0
+               ? strtoull(name, NULL, 16)
+               : NO_MODEL;
+}
+
+struct workspace_id instance_id(uint32_t user, uint64_t key, const char *suffix)
+{
+    struct workspace_id id = owner_id(user);
+    text_append(id.text, sizeof id.text, "m%016" PRIx64 "%s", key, suffix);
+    return id;
+}
+
+uint64_t instance_model(const char *id)
+{
+    if (count_digits(id) != OWNER_DIGITS || id[OWNER_DIGITS] != 'm' ||
+        count_digits(id + OWNER_DIGITS + 1) != MODEL_KEY_DIGITS + INSTANCE_SUFFIX_DIGITS ||
+        id[WORKSPACE_ID_DIGITS] != '\0')
+        return NO_MODEL;
+    char digits[MODEL_KEY_DIGITS + 1];
+    text_copy(digits, sizeof digits, id + OWNER_DIGITS + 1);
+    return strtoull(digits, NULL, 16);
 }

@@ -16,6 +16,7 @@
 #include "worker/workspaces/loaded_workspace.h"
 #include "worker/workspaces/loading.h"
 #include "worker/workspaces/parking.h"
+#include "worker/workspaces/publishing.h"
 #include "worker/workspaces/saves.h"
 
 #include <assert.h>
@@ -31,6 +32,7 @@
 
 struct call {
     struct worker *worker;
+    const struct packet *packet;
     struct loaded_workspace *loaded;
     struct pool pool;
     size_t response_bytes;
@@ -212,8 +214,8 @@ static bool predict(struct call *call, const void *message)
                         shape_text(shapes[i]).text, shape_bytes(shapes[i]), input->data.len);
     }
     struct workspace *workspace = call->loaded->workspace;
-    struct step_request step = {request->graph_id, shapes, request->n_inputs,
-                                .measure_ceiling = measure_ceiling};
+    struct step_request step = {graph_of_step(call->loaded, request->graph_id), shapes,
+                                request->n_inputs, .measure_ceiling = measure_ceiling};
     struct plan *plan = workspace_take_plan_for(workspace, step, &call->error);
     bool ok = plan && run_prediction(call, request, plan);
     workspace_return_plan(workspace, plan);
@@ -279,6 +281,12 @@ static bool copy_workspace(struct call *call, uint64_t number)
     return save_start(call->worker, request, &call->error);
 }
 
+static bool publish(struct call *call, const void *request)
+{
+    call->is_answered_later = true;
+    return publish_workspace(call->loaded, call->packet, request, &call->error);
+}
+
 static bool dispatch(struct call *call, const struct packet *packet)
 {
     static const struct {
@@ -290,6 +298,7 @@ static bool dispatch(struct call *call, const struct packet *packet)
         [PACKET_CREATE_GRAPH] = {&recurd__v1__create_graph_request__descriptor, create_graph},
         [PACKET_DELETE_GRAPH] = {&recurd__v1__delete_graph_request__descriptor, delete_graph},
         [PACKET_PREDICT] = {&recurd__v1__predict_request__descriptor, predict},
+        [PACKET_PUBLISH] = {&recurd__v1__publish_model_request__descriptor, publish},
     };
     if (packet->kind == PACKET_CREATE_WORKSPACE)
         return loaded_workspace_create(call->worker, packet->workspace, &call->error) != NULL;
@@ -323,7 +332,7 @@ static bool dispatch(struct call *call, const struct packet *packet)
 /* The response is in `worker->response`, unless it is to come later. */
 static bool run(struct worker *worker, const struct packet *packet, struct call *outcome)
 {
-    struct call call = {.worker = worker, .pool = {.limit_bytes = UNPACKED_CALL_BYTES}};
+    struct call call = {worker, packet, .pool = {.limit_bytes = UNPACKED_CALL_BYTES}};
     uint64_t started = monotonic_microseconds();
     bool ok = dispatch(&call, packet);
     pool_clear(&call.pool);
@@ -332,9 +341,10 @@ static bool run(struct worker *worker, const struct packet *packet, struct call 
         ok = dispatch(&call, packet);
         pool_clear(&call.pool);
     }
-    bool needs_no_device =
-        packet->kind == PACKET_CREATE_VARIABLES || packet->kind == PACKET_CREATE_GRAPH ||
-        packet->kind == PACKET_DELETE_GRAPH || packet->kind == PACKET_COPY_WORKSPACE;
+    bool needs_no_device = packet->kind == PACKET_CREATE_VARIABLES ||
+                           packet->kind == PACKET_CREATE_GRAPH ||
+                           packet->kind == PACKET_DELETE_GRAPH ||
+                           packet->kind == PACKET_COPY_WORKSPACE || packet->kind == PACKET_PUBLISH;
     if (!ok && call.error.fits_later && needs_no_device &&
         loaded_workspace_fetch_to_disk(worker, packet->workspace, &call.error)) {
         ok = dispatch(&call, packet);

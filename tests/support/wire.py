@@ -255,6 +255,24 @@ class Adder:
         return steps("evaluate", self.graph_id, len(values), data, sequence=sequence, **fields)
 
 
+class Scaler:
+    """A workspace whose step multiplies its input by `factor`. It can be published."""
+
+    def __init__(self, wire, factor=2, spare_elements=1):
+        self.wire = wire
+        self.id = wire.workspace(declaration("factor", [1]), declaration("spare", [spare_elements]))
+        nodes = [variable("factor"), node("y", "multiply", "x", "factor")]
+        self.graph_id = wire.graph(self.id, [declaration("x", [-1])], nodes, ["y"])
+        self.set(factor)
+
+    def set(self, factor):
+        self.wire.run(self.id, write("factor", floats([factor])))
+
+    def publish(self, name, **fields):
+        ids = {"workspace_id": self.id, "graph_id": self.graph_id}
+        return self.wire.call("PublishModel", name=name, **ids, **fields).model
+
+
 class Learner:
     """A workspace whose step moves a weight to make its loss smaller, and counts itself.
 

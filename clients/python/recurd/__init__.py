@@ -11,6 +11,7 @@ from recurd._aliases import KERAS_NAMES, AliasFinder, look_up
 from recurd._jobs.job import Job, job, jobs
 from recurd._jobs.status import JobStatus
 from recurd._keras import BackendChooser
+from recurd._published.model import PublishedModel, model, published_models
 from recurd._tape.tape import GradientTape
 from recurd._tracer.tensor import Tensor
 from recurd._transport.connection import Connection
@@ -52,6 +53,7 @@ __all__ = [
     "JobStatus",
     "NonFiniteError",
     "NotFoundError",
+    "PublishedModel",
     "ResourceExhaustedError",
     "SecurityWarning",
     "Tensor",
@@ -62,6 +64,8 @@ __all__ = [
     "connect",
     "job",
     "jobs",
+    "model",
+    "published_models",
 ]
 
 _SUBMODULES = ("compat", "data", "tune")

@@ -16,7 +16,7 @@
 #define MAX_ENTRIES (1u << 20)
 
 const char *const archive_parts[PART_COUNT] = {DATASETS_PART, DATASET_LEASES_PART, "jobs",
-                                               "workspaces"};
+                                               "workspaces", MODELS_NAME};
 
 void archive_explain(const char *verb, const char *path, struct error *error)
 {

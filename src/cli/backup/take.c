@@ -65,8 +65,9 @@ static bool hold_part(struct archive *archive, const char *state, const char *pa
     struct dirent **names;
     struct file_path directory = path_join(state, part);
     int count = scandir(directory.text, &names, NULL, alphasort);
-    /* The daemon makes that directory when it starts. */
-    if (count < 0 && errno == ENOENT && strcmp(part, DATASET_LEASES_PART) == 0)
+    /* The daemon makes these directories when it starts, which an earlier release did not. */
+    if (count < 0 && errno == ENOENT &&
+        (strcmp(part, DATASET_LEASES_PART) == 0 || strcmp(part, MODELS_NAME) == 0))
         return true;
     if (count < 0)
         return FAIL_ON_FILE("read", directory.text, error);

@@ -16,6 +16,7 @@ int token_main(int count, char **arguments);
 int drain_main(int count, char **arguments);
 int usage_main(int count, char **arguments);
 int datasets_main(int count, char **arguments);
+int models_main(int count, char **arguments);
 int workspaces_main(int count, char **arguments);
 int purge_main(int count, char **arguments);
 

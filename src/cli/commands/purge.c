@@ -30,9 +30,11 @@ static bool is_confirmed(const struct invocation *invocation)
 static bool print_counts(const struct arguments *arguments, const void *response)
 {
     const Recurd__V1__DeleteUserDataResponse *deleted = response;
-    show_line(
-        stdout, "Deleted what %s had. Jobs: %u. Workspaces: %u. Data sets: %u. Tokens revoked: %u.",
-        arguments->operand, deleted->jobs, deleted->workspaces, deleted->datasets, deleted->tokens);
+    show_line(stdout,
+              "Deleted what %s had. Jobs: %u. Workspaces: %u. Data sets: %u. Tokens revoked: %u. "
+              "Versions of published models: %u.",
+              arguments->operand, deleted->jobs, deleted->workspaces, deleted->datasets,
+              deleted->tokens, deleted->model_versions);
     return true;
 }
 
@@ -48,7 +50,8 @@ int purge_main(int count, char **arguments)
 {
     static const struct form forms[] = {
         {NULL, "USER", TAKES(YES) | TAKES(JSON), 0, run,
-         "Deletes a user's jobs, workspaces and data sets, and revokes their tokens."},
+         "Deletes a user's jobs, workspaces, data sets and published models, and revokes their "
+         "tokens."},
         {0},
     };
     return invoke("purge", forms, count, arguments);

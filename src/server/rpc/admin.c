@@ -1,7 +1,7 @@
 /* DrainDevice, GetUsage and DeleteUserData. */
 #include "base/log.h"
 #include "server/auth/tokens.h"
-#include "server/rpc/methods.h"
+#include "server/rpc/models.h"
 #include "server/transport/call_admission.h"
 #include "server/workers/parking.h"
 #include "server/workers/quotas.h"
@@ -14,7 +14,7 @@
 /* What DeleteUserData has deleted so far. */
 struct purge {
     struct user *user;
-    uint32_t jobs, workspaces, datasets, tokens;
+    uint32_t jobs, workspaces, datasets, tokens, model_versions;
 };
 
 /* The call's state is the set of devices. */
@@ -157,15 +157,27 @@ static void end_calls_of_user(struct call *call)
     }
 }
 
+/* Sets `is_done` once nobody is using any of them. */
+static bool purge_models(struct call *call, bool *is_done, struct error *error)
+{
+    struct purge *purge = call->state;
+    struct models *models = &call->server->models;
+    bool ok = models_forget_user(models, purge->user->name, error) &&
+              models_delete(models, purge->user->number, 0, 0, &purge->model_versions, error);
+    *is_done = models_withdraw(call->server);
+    return ok;
+}
+
 static bool go_on_purging(struct call *call, struct error *error)
 {
     struct server *server = call->server;
     struct purge *purge = call->state;
     end_calls_of_user(call);
-    bool has_no_jobs;
-    if (!purge_jobs(call, &has_no_jobs, error))
+    bool has_no_jobs, has_no_models;
+    if (!purge_jobs(call, &has_no_jobs, error) || !purge_models(call, &has_no_models, error))
         return false;
-    if (leases_delete_all_of(&server->leases, purge->user, &purge->workspaces) > 0 || !has_no_jobs)
+    if (leases_delete_all_of(&server->leases, purge->user, &purge->workspaces) > 0 ||
+        !has_no_jobs || !has_no_models)
         return true;
     purge->workspaces += state_delete_all_of(&server->state, purge->user->number);
     struct dataset_deletion deletion =
@@ -185,6 +197,7 @@ static bool go_on_purging(struct call *call, struct error *error)
     response.workspaces = purge->workspaces;
     response.datasets = purge->datasets;
     response.tokens = purge->tokens;
+    response.model_versions = purge->model_versions;
     call_respond_when_durable(call, &response);
     return true;
 }

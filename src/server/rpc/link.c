@@ -3,9 +3,9 @@
  * ends the call ends the link. */
 #include "base/link_signals.h"
 #include "base/random.h"
+#include "server/rpc/models.h"
 #include "server/rpc/worker_calls.h"
 #include "server/transport/call_admission.h"
-#include "server/workers/placement.h"
 
 #include <openssl/crypto.h>
 #include <string.h>
@@ -68,8 +68,7 @@ static bool take_socket(struct call *call, const char *ticket, int socket)
     link->request = (struct worker_request){
         .on_slot_filled = note_progress, .on_end = worker_done, .give_socket = give_socket};
     struct error error;
-    struct lease *lease =
-        place_named_workspace(&call->server->devices, &call->caller, link->id.text, &error);
+    struct lease *lease = place_for_steps(call, link->id.text, &error);
     struct packet open = {PACKET_OPEN_LINK, .request_slots = link->request_slots};
     if (!lease || !worker_call_start(call, lease, open, NULL, &error)) {
         close_socket(call);
@@ -83,9 +82,8 @@ static bool open_link(struct call *call, const void *request, struct error *erro
     struct link *link = call->state;
     struct server *server = call->server;
     const char *id = ((const Recurd__V1__OpenLinkRequest *)request)->workspace_id;
-    struct lease *lease;
     link->socket = -1;
-    if (!lease_look_up(&server->leases, &call->caller, id, &link->id, &lease, error))
+    if (!look_up_for_steps(call, id, &link->id, error))
         return false;
     if (!call->connection->is_unix || server->streams.count >= MAX_STREAMS / 2) {
         call_respond(call, NULL);

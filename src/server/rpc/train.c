@@ -1,6 +1,6 @@
 /* Train: moves messages between gRPC and the stream's slots. Only the first is unpacked here. */
+#include "server/rpc/models.h"
 #include "server/rpc/worker_calls.h"
-#include "server/workers/placement.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -131,11 +131,8 @@ static bool open_stream(struct call *call, const void *request, struct error *er
 {
     struct stream *stream = call->state;
     const char *id = ((const Recurd__V1__TrainRequest *)request)->workspace_id;
-    struct server *server = call->server;
     const struct slots *slots = &stream->slots;
-    struct lease *lease = take_slots(call, error)
-                              ? place_named_workspace(&server->devices, &call->caller, id, error)
-                              : NULL;
+    struct lease *lease = take_slots(call, error) ? place_for_steps(call, id, error) : NULL;
     stream->request.on_slot_filled = reply_filled;
     stream->request.on_end = worker_done;
     struct packet open = {PACKET_OPEN_STREAM, .region = slots->region,

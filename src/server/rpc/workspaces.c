@@ -1,6 +1,7 @@
 /* The methods about a workspace that take one request. Those about its contents are passed to its
  * worker as they came. */
 #include "base/log.h"
+#include "server/rpc/models.h"
 #include "server/rpc/reasons.h"
 #include "server/rpc/worker_calls.h"
 #include "server/workers/placement.h"
@@ -12,6 +13,7 @@
 struct forwarded_call {
     struct worker_request request;
     struct workspace_id id; /* for a response that has a Workspace */
+    uint32_t model_version; /* that a Predict has found by its name */
 };
 
 static Recurd__V1__Workspace workspace_message(const struct call *call, char *id)
@@ -23,6 +25,17 @@ static Recurd__V1__Workspace workspace_message(const struct call *call, char *id
     message.lease_seconds = (double)server->settings.lease_milliseconds / 1000;
     message.retention_seconds = (double)server->settings.retention_milliseconds / 1000;
     return message;
+}
+
+/* Packed messages join into one, and the worker leaves room for this field. */
+static void send_with_version(struct call *call, const uint8_t *packed, size_t bytes)
+{
+    Recurd__V1__PredictResponse more = RECURD__V1__PREDICT_RESPONSE__INIT;
+    more.model_version = ((struct forwarded_call *)call->state)->model_version;
+    uint8_t *both = call->calls->message;
+    bytes = LESSER(bytes, MAX_MESSAGE_BYTES - recurd__v1__predict_response__get_packed_size(&more));
+    memcpy(both, packed, bytes);
+    call_send(call, both, bytes + recurd__v1__predict_response__pack(&more, both + bytes));
 }
 
 static void worker_answered(void *owner, const struct error *error, const uint8_t *packed,
@@ -48,6 +61,8 @@ static void worker_answered(void *owner, const struct error *error, const uint8_
         bytes = LESSER(bytes, MAX_MESSAGE_BYTES - sizeof(struct diagnosis));
         memcpy(both, packed, bytes);
         call_send(call, both, bytes + pack_diagnosis(&call->server->diagnosis, both + bytes));
+    } else if (!error && forwarded->model_version > 0) {
+        send_with_version(call, packed, bytes);
     } else if (!error) {
         call_send(call, packed, bytes);
     }
@@ -97,6 +112,35 @@ static bool pass_to_worker(struct call *call, const void *request, struct error 
                    error);
 }
 
+/* A user's calls that name a published model all share one instance of its version. */
+static bool predict(struct call *call, const void *message, struct error *error)
+{
+    const Recurd__V1__PredictRequest *request = message;
+    if (!request->model)
+        return pass_on(call, place_for_steps(call, request->workspace_id, error), error);
+    if (*request->workspace_id || request->graph_id || request->sequence)
+        return FAIL(error, ERROR_INVALID, "Leave out workspace_id, graph_id and sequence.",
+                    "The call names a published model, and a step of a workspace too");
+    struct model_version version;
+    if (!model_find_named(call, request->model, &version, error))
+        return false;
+    ((struct forwarded_call *)call->state)->model_version = version.version;
+    struct workspace_id id = instance_id(call->caller.user->number, version.key, "0000000");
+    return pass_on(call, place_for_steps(call, id.text, error), error);
+}
+
+/* It can be freed even if its model can no longer be used. */
+static bool delete_instance(struct call *call, const char *text, struct error *error)
+{
+    struct workspace_id id;
+    text_copy(id.text, sizeof id.text, text);
+    struct lease *lease = lease_find(&call->server->leases, id);
+    if (lease)
+        return pass_on(call, lease, error);
+    call_respond(call, NULL);
+    return true;
+}
+
 /* A parked workspace is only files, so deleting it takes no worker and no memory. */
 static bool delete_workspace(struct call *call, const void *request, struct error *error)
 {
@@ -104,6 +148,8 @@ static bool delete_workspace(struct call *call, const void *request, struct erro
     const char *text = ((const Recurd__V1__DeleteWorkspaceRequest *)request)->workspace_id;
     struct workspace_id id;
     struct lease *lease;
+    if (is_instance(text) && caller_may_touch(&call->caller, owner_of(text)))
+        return delete_instance(call, text, error);
     if (!lease_look_up(&server->leases, &call->caller, text, &id, &lease, error))
         return false;
     if (lease)
@@ -199,7 +245,7 @@ const struct method workspace_methods[] = {
      FORWARDED_AS(PACKET_CREATE_GRAPH)},
     {RECURD_METHOD("DeleteGraph"), REQUEST_TYPE(delete_graph), pass_to_worker,
      FORWARDED_AS(PACKET_DELETE_GRAPH)},
-    {RECURD_METHOD("Predict"), REQUEST_TYPE(predict), pass_to_worker, FORWARDED_AS(PACKET_PREDICT)},
+    {RECURD_METHOD("Predict"), REQUEST_TYPE(predict), predict, FORWARDED_AS(PACKET_PREDICT)},
     {RECURD_METHOD("Diagnose"), REQUEST_TYPE(diagnose), ask_question,
      FORWARDED_AS(PACKET_DIAGNOSE)},
     {RECURD_METHOD("EstimateMemory"), REQUEST_TYPE(estimate_memory), ask_question,

@@ -94,5 +94,33 @@ static const char fourth_tables[] =
     "ALTER TABLE job_plans ADD COLUMN labels BLOB;"    /* a packed recurd.v1.JobLabels */
     "ALTER TABLE job_epochs ADD COLUMN summary BLOB;"; /* see jobs/scores.h */
 
-const char *const schema_steps[] = {first_tables, second_tables, third_tables, fourth_tables};
+/* Published models. A share has a name, since its user may not have come yet. */
+static const char model_tables[] =
+    "CREATE TABLE models ("
+    "  number INTEGER PRIMARY KEY AUTOINCREMENT,"
+    "  user INTEGER NOT NULL REFERENCES users (number),"
+    "  name TEXT NOT NULL,"
+    "  last_version INTEGER NOT NULL DEFAULT 1,"
+    "  is_public INTEGER NOT NULL DEFAULT 0,"
+    "  UNIQUE (user, name));"
+    "CREATE TABLE model_versions ("
+    "  number INTEGER PRIMARY KEY AUTOINCREMENT,"
+    "  model INTEGER NOT NULL REFERENCES models,"
+    "  version INTEGER NOT NULL,"
+    "  file INTEGER NOT NULL UNIQUE," /* its key: see wire/names.h */
+    "  published_at REAL NOT NULL,"
+    "  bytes INTEGER NOT NULL,"
+    "  request_id TEXT NOT NULL,"
+    "  signature BLOB NOT NULL," /* a packed recurd.v1.ModelSignature */
+    "  UNIQUE (model, version));"
+    "CREATE TABLE model_shares ("
+    "  model INTEGER NOT NULL REFERENCES models ON DELETE CASCADE,"
+    "  guest TEXT NOT NULL,"
+    "  PRIMARY KEY (model, guest)) WITHOUT ROWID;"
+    "CREATE TRIGGER last_version_deleted AFTER DELETE ON model_versions"
+    "  WHEN NOT EXISTS (SELECT 1 FROM model_versions WHERE model = old.model)"
+    "  BEGIN DELETE FROM models WHERE number = old.model; END;";
+
+const char *const schema_steps[] = {first_tables, second_tables, third_tables, fourth_tables,
+                                    model_tables};
 const size_t schema_version = COUNT_OF(schema_steps);

@@ -116,8 +116,11 @@ bool state_open(struct state_directory *state, struct settings *settings, struct
     char *checkpoints = settings->worker.checkpoint_directory;
     snprintf(checkpoints, sizeof settings->worker.checkpoint_directory, "%s/jobs",
              state->directory);
+    char *models = settings->worker.model_directory;
+    snprintf(models, sizeof settings->worker.model_directory, "%s/" MODELS_NAME, state->directory);
     if (!make_directories(snapshots, error) || !make_directories(datasets, error) ||
-        !make_directories(checkpoints, error) || !state_lock(state, error))
+        !make_directories(checkpoints, error) || !make_directories(models, error) ||
+        !state_lock(state, error))
         return false;
     /* The lock's time tells the next daemon when this one last ran. */
     struct stat lock = {0};
@@ -146,6 +149,7 @@ void state_close(struct state_directory *state)
         rmdir(state->settings->worker.snapshot_directory);
         rmdir(state->settings->worker.dataset_directory);
         rmdir(state->settings->worker.checkpoint_directory);
+        rmdir(state->settings->worker.model_directory);
         unlink(path);
         rmdir(state->directory);
     }
@@ -159,7 +163,7 @@ bool state_is_usable(const struct state_directory *state)
     lock_path(state, lock);
     text_append(database, sizeof database, "%s/" DATABASE_NAME, state->directory);
     const char *parts[] = {database, places->snapshot_directory, places->dataset_directory,
-                           places->checkpoint_directory};
+                           places->checkpoint_directory, places->model_directory};
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (access(parts[i], W_OK) != 0)
             return false;
@@ -268,7 +272,7 @@ static void add_snapshot(void *owner, const char *name, const char *path, const 
     struct counter *counter = owner;
     struct workspace_id id;
     uint64_t number;
-    if (checkpoint_name_parse(name, &id, &number) ||
+    if (checkpoint_name_parse(name, &id, &number) || model_key_of_file(name) != NO_MODEL ||
         (workspace_id_parse(&id, name, SNAPSHOT_SUFFIX) && !counter->skips(counter->owner, id)))
         counter->bytes += ROUND_UP((uint64_t)status->st_size, 4 * KIB);
 }
@@ -283,6 +287,7 @@ uint64_t state_snapshot_bytes(const struct state_directory *state,
     struct counter counter = {skips, owner, (uint64_t)reserve.st_size};
     visit_files(state->settings->worker.snapshot_directory, add_snapshot, &counter);
     visit_files(state->settings->worker.checkpoint_directory, add_snapshot, &counter);
+    visit_files(state->settings->worker.model_directory, add_snapshot, &counter);
     return counter.bytes;
 }
 

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #define DATABASE_NAME "recurd.db"
+#define MODELS_NAME "models"
 
 struct state_directory {
     const struct settings *settings;
@@ -39,7 +40,7 @@ void state_expire(const struct state_directory *state);
 bool state_delete(const struct state_directory *state, struct workspace_id id, struct error *error);
 /* Returns how many workspaces it has deleted. No worker may have any of them. */
 uint32_t state_delete_all_of(const struct state_directory *state, uint32_t owner);
-/* What the checkpoints, snapshots and reserve take, but for the snapshots that it `skips`. */
+/* What the checkpoints, models, snapshots and reserve take, less the snapshots that it `skips`. */
 uint64_t state_snapshot_bytes(const struct state_directory *state,
                               bool (*skips)(void *owner, struct workspace_id id), void *owner);
 

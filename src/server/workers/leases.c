@@ -117,6 +117,10 @@ bool workspace_id_draw(struct workspace_id *id, const struct user *owner, struct
 bool lease_look_up(struct leases *leases, const struct caller *caller, const char *text,
                    struct workspace_id *id, struct lease **lease, struct error *error)
 {
+    if (is_instance(text) && owner_of(text) == caller->user->number)
+        return FAIL(error, ERROR_PERMISSION,
+                    "Use it with Predict, or with \"evaluate\" on a stream.",
+                    "The workspace is an instance of a published model, and can only predict");
     bool may_exist = workspace_id_parse(id, text, "") && caller_may_touch(caller, owner_of(text));
     *lease = may_exist ? lease_find(leases, *id) : NULL;
     if (*lease && (*lease)->is_job)
@@ -144,7 +148,7 @@ struct error lease_explain_loss(const struct leases *leases, const struct lease 
                                 const struct error *cause)
 {
     struct error loss = *cause;
-    if (cause->code != ERROR_ABORTED || lease->is_job)
+    if (cause->code != ERROR_ABORTED || lease->is_job || is_instance(lease->id.text))
         return loss;
     if (lease->has_snapshot)
         error_set(&loss, ERROR_ABORTED, cause->hint,

@@ -28,7 +28,7 @@ static bool ask_to_leave(struct leases *leases, struct lease *lease, enum packet
     return supervisor_ask(&lease->parking, lease, (struct packet){.kind = kind}, NULL, &ignored);
 }
 
-static void park(struct leases *leases, struct lease *lease)
+void lease_park(struct leases *leases, struct lease *lease)
 {
     ask_to_leave(leases, lease, PACKET_PARK_WORKSPACE);
 }
@@ -41,7 +41,8 @@ size_t leases_delete_all_of(struct leases *leases, const struct user *owner, uin
         if (lease->owner != owner)
             continue;
         held++;
-        *deleted += ask_to_leave(leases, lease, PACKET_DELETE_WORKSPACE);
+        bool counts = !is_instance(lease->id.text);
+        *deleted += ask_to_leave(leases, lease, PACKET_DELETE_WORKSPACE) && counts;
     }
     return held;
 }
@@ -55,7 +56,7 @@ void leases_park_lapsed(struct leases *leases)
         if (unused_for < leases->settings->lease_milliseconds)
             continue;
         lease->has_lapsed = true;
-        park(leases, lease);
+        lease_park(leases, lease);
     }
 }
 
@@ -70,7 +71,7 @@ void leases_park_unused(struct leases *leases)
     for (struct lease *lease = leases->first, *next; lease; lease = next) {
         next = lease->next;
         if (lease->requests == 0 && may_try_parking(leases, lease, RETRY_MILLISECONDS))
-            park(leases, lease);
+            lease_park(leases, lease);
     }
 }
 
@@ -84,7 +85,7 @@ size_t leases_park_idle(struct supervisor *supervisor, uint64_t retry_millisecon
             continue;
         held++;
         if (may_try_parking(leases, lease, retry_milliseconds))
-            park(leases, lease);
+            lease_park(leases, lease);
     }
     return held;
 }
@@ -106,7 +107,7 @@ bool leases_make_room_for(struct leases *leases, const struct user *owner)
     for (struct lease *lease = leases->first, *next; lease; lease = next) {
         next = lease->next;
         if (lease->owner == heaviest && lease->requests == 0 && idle-- <= PARKED_FOR_ROOM)
-            park(leases, lease);
+            lease_park(leases, lease);
     }
     return true;
 }

@@ -4,6 +4,8 @@
 
 #include "server/workers/supervisor.h"
 
+/* The lease may be freed. */
+void lease_park(struct leases *leases, struct lease *lease);
 void leases_park_lapsed(struct leases *leases);
 /* Parks each that no call is using. */
 void leases_park_unused(struct leases *leases);

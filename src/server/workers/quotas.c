@@ -60,6 +60,7 @@ void quotas_count_disk(struct users *users)
     visit_files(places->dataset_directory, count_file, users);
     visit_files(places->snapshot_directory, count_file, users);
     visit_files(places->checkpoint_directory, count_file, users);
+    visit_files(places->model_directory, count_file, users);
 }
 
 /* Nothing is deleted unless that is enough. Data can be uploaded again, so it goes first. */
@@ -80,8 +81,8 @@ static bool make_room(struct leases *leases, struct datasets *datasets, struct u
     return freed >= bytes || workspaces_evict(leases, user, bytes - freed);
 }
 
-bool quotas_admit_disk(struct leases *leases, struct datasets *datasets, struct user *user,
-                       uint64_t bytes, const char *what, struct error *error)
+static bool admit_disk(struct leases *leases, struct datasets *datasets, struct user *user,
+                       uint64_t bytes, bool is_stored, const char *what, struct error *error)
 {
     uint64_t quota = quota_of(leases->users, user).disk_bytes;
     if (quota == 0)
@@ -90,20 +91,33 @@ bool quotas_admit_disk(struct leases *leases, struct datasets *datasets, struct 
     /* A model in memory is bounded by the memory. It counts once it is parked, and can then give
      * way. */
     struct workspace_bytes models = workspaces_measure(leases, user);
-    uint64_t used = user->disk_bytes - LESSER(models.in_memory, user->disk_bytes);
+    uint64_t left_out = models.in_memory + (is_stored ? bytes : 0);
+    uint64_t used = user->disk_bytes - LESSER(left_out, user->disk_bytes);
     uint64_t available = quota - LESSER(used, quota);
     if (bytes <= quota &&
         (bytes <= available ||
          make_room(leases, datasets, user, used - (quota - bytes), models.abandoned)))
         return true;
-    error_set(error, ERROR_EXHAUSTED,
-              "Delete what \"recurd jobs\" or \"recurd workspaces\" lists, or ask an admin to "
-              "raise --user-disk.",
-              "%s does not fit in the disk quota of \"%s\": %s of %s is in use, and it needs %s",
-              what, user->name, text_bytes(used).text, text_bytes(quota).text,
-              text_bytes(bytes).text);
+    error_set(
+        error, ERROR_EXHAUSTED,
+        "Delete what \"recurd jobs\", \"recurd models\" or \"recurd workspaces\" lists, or ask an "
+        "admin to raise --user-disk.",
+        "%s does not fit in the disk quota of \"%s\": %s of %s is in use, and it needs %s", what,
+        user->name, text_bytes(used).text, text_bytes(quota).text, text_bytes(bytes).text);
     error->needed_bytes = bytes;
     error->available_bytes = available;
     error->is_quota = true;
     return false;
+}
+
+bool quotas_admit_disk(struct leases *leases, struct datasets *datasets, struct user *user,
+                       uint64_t bytes, const char *what, struct error *error)
+{
+    return admit_disk(leases, datasets, user, bytes, false, what, error);
+}
+
+bool quotas_admit_stored(struct leases *leases, struct datasets *datasets, struct user *user,
+                         uint64_t bytes, const char *what, struct error *error)
+{
+    return admit_disk(leases, datasets, user, bytes, true, what, error);
 }

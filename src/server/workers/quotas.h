@@ -16,5 +16,8 @@ void quotas_count_disk(struct users *users);
  * and then their abandoned workspaces. */
 bool quotas_admit_disk(struct leases *leases, struct datasets *datasets, struct user *user,
                        uint64_t bytes, const char *what, struct error *error);
+/* The same, for a file that has been written already. Delete it if this fails. */
+bool quotas_admit_stored(struct leases *leases, struct datasets *datasets, struct user *user,
+                         uint64_t bytes, const char *what, struct error *error);
 
 #endif

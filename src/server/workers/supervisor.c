@@ -373,7 +373,8 @@ static void lose_workspaces(struct supervisor *supervisor, const struct error *c
         flush_held_back(&lease->held_back, NULL);
         state_remove_partial(snapshot_path(&leases->settings->worker, lease->id));
         struct error loss = lease_explain_loss(leases, lease, cause);
-        if (account_host_bytes(&lease->account) > 0 && !lease->is_saved && !has_listener(lease))
+        if (account_host_bytes(&lease->account) > 0 && !lease->is_saved && !has_listener(lease) &&
+            !is_instance(lease->id.text))
             state_note_loss(leases->state, lease->id, &loss);
         ledger_release_all(&supervisor->ledger, &lease->account);
         lease_end_if_over(leases, lease);

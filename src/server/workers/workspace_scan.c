@@ -61,7 +61,8 @@ void scan_workspaces(struct workspace_scan *scan)
     leases_discount_downtime(leases);
     for (const struct lease *lease = leases->first; lease; lease = lease->next) {
         struct stat status = {0};
-        if (lease->is_job || !caller_may_touch(scan->caller, lease->owner->number))
+        if (lease->is_job || is_instance(lease->id.text) ||
+            !caller_may_touch(scan->caller, lease->owner->number))
             continue;
         /* A question has a lease too, with neither a file nor memory. */
         if (stat(snapshot_path(&leases->settings->worker, lease->id).text, &status) == 0 ||

@@ -10,6 +10,7 @@
 #include "worker/streams/steps_in_flight.h"
 #include "worker/streams/training_stats.h"
 #include "worker/streams/transfers.h"
+#include "worker/workspaces/publishing.h"
 #include "worker/workspaces/saves.h"
 
 #include <inttypes.h>
@@ -77,7 +78,7 @@ static struct plan *plan_batches(struct runner *runner, const Recurd__V1__Comman
     if (message->sequence > 0 && message->sequence < runner->next_sequence &&
         batches->steps <= runner->next_sequence - message->sequence)
         return NULL;
-    struct step_request request = {batches->graph_id,
+    struct step_request request = {graph_of_step(runner->loaded, batches->graph_id),
                                    shapes,
                                    batches->n_inputs,
                                    batches->sum_outputs,
@@ -169,7 +170,10 @@ static void set_up_resume(struct runner *runner, const Recurd__V1__Resume *messa
 static void set_up(struct runner *runner, const Recurd__V1__Command *message)
 {
     struct command *command = &runner->command;
-    if (runs_graph(command->action)) {
+    if (runner->loaded->is_instance && command->action != ACTION(EVALUATE)) {
+        error_set(&runner->failure, ERROR_PERMISSION, "Send it only \"evaluate\".",
+                  "A published model can only predict, and its variables cannot be read");
+    } else if (runs_graph(command->action)) {
         set_up_batches(runner, message);
     } else if (command->action == ACTION(RESUME)) {
         set_up_resume(runner, message->resume);

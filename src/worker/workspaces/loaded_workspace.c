@@ -51,7 +51,8 @@ bool stamps_are_equal(struct stamp a, struct stamp b)
 
 bool loaded_workspace_is_saved(const struct loaded_workspace *loaded)
 {
-    return loaded->has_snapshot && stamps_are_equal(loaded->saved, loaded_workspace_stamp(loaded));
+    return loaded->is_instance || (loaded->has_snapshot &&
+                                   stamps_are_equal(loaded->saved, loaded_workspace_stamp(loaded)));
 }
 
 void loaded_workspace_note_save(struct loaded_workspace *loaded, struct stamp stamp)

@@ -37,6 +37,7 @@ static struct loaded_workspace *create(struct worker *worker, struct workspace_i
     }
     loaded->disk = disk;
     loaded->owner = owner_of(id.text);
+    loaded->is_instance = is_instance(id.text);
     loaded_workspace_note_use(worker, loaded);
     loaded->next = worker->loaded_workspaces;
     worker->loaded_workspaces = loaded;
@@ -55,8 +56,13 @@ static struct loaded_workspace *load(struct worker *worker, struct workspace_id 
     struct loaded_workspace *loaded = create(worker, id, disk, error);
     if (!loaded)
         return NULL;
-    if (!snapshot_read(loaded->workspace, snapshot_path(&worker->settings, id).text, decode_graph,
-                       error)) {
+    struct snapshot_path path = loaded->is_instance
+                                    ? model_path(&worker->settings, instance_model(id.text))
+                                    : snapshot_path(&worker->settings, id);
+    if (!snapshot_read(loaded->workspace, path.text, decode_graph, error)) {
+        if (loaded->is_instance && error->code == ERROR_DATA_LOSS)
+            text_copy(error->hint, sizeof error->hint,
+                      "Use another version, or ask the model's owner to publish it again.");
         loaded_workspace_drop(worker, loaded);
         return NULL;
     }

@@ -14,8 +14,9 @@
 
 static bool can_be_dropped(const struct worker *worker, const struct loaded_workspace *loaded)
 {
-    return loaded_workspace_is_saved(loaded) && !save_holds_back(loaded) &&
-           access(snapshot_path(&worker->settings, loaded->budget.id).text, F_OK) == 0;
+    return loaded->is_instance ||
+           (loaded_workspace_is_saved(loaded) && !save_holds_back(loaded) &&
+            access(snapshot_path(&worker->settings, loaded->budget.id).text, F_OK) == 0);
 }
 
 bool loaded_workspace_park(struct worker *worker, struct loaded_workspace *loaded,

@@ -83,8 +83,8 @@ static bool begin(struct save *save)
     save->has_begun = true;
     save->stamp = loaded_workspace_stamp(loaded);
     save->stamp.applied.sequence += save->request.is_a_command;
-    return snapshot_source_open(&save->source, loaded->workspace, save->stamp.applied,
-                                save->request.note, &save->error);
+    return snapshot_source_open(&save->source, loaded->workspace, save->request.only_graph,
+                                save->stamp.applied, save->request.note, &save->error);
 }
 
 /* A save that may be dropped begins only when its turn comes, and steps may be in flight by then.

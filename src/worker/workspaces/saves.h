@@ -28,6 +28,7 @@ struct save_request {
     const char *path;          /* NULL for its own snapshot, which it then counts as durable */
     struct snapshot_note note; /* is copied */
     bool is_required;
+    const struct stored_graph *only_graph; /* optional, if it is required: see snapshot.h */
     bool is_a_command; /* the position that is saved includes the command that asked for it */
     /* Optional; called from the worker's loop, or by what waits for the save. `error` is NULL for
      * success. */

@@ -151,6 +151,7 @@ def test_purging_asks_first(lab):
         "workspaces": 0,
         "datasets": 0,
         "tokens": 0,
+        "model_versions": 0,
     }
 
 

@@ -13,6 +13,7 @@ from wire import (
     Adder,
     Code,
     Learner,
+    Scaler,
     Wire,
     declaration,
     node,
@@ -104,6 +105,18 @@ def cancel_with_reason(wire, size):
     wire.call("ControlJob", job={"name": "job"}, action="JOB_ACTION_CANCEL", reason="r" * size)
 
 
+def many_versions(wire, count):
+    scaler = Scaler(wire)
+    for number in range(count):
+        scaler.publish(str(number % 3))
+
+
+def share_one_by_one(wire, count):
+    Scaler(wire).publish("model")
+    for number in range(count):
+        wire.call("ShareModel", model={"name": "model"}, users=[str(number)])
+
+
 def chain(count):
     return [node(str(n), "negative", str(n - 1) if n else "x") for n in range(count)]
 
@@ -159,6 +172,12 @@ CALLS = {
     "Epochs of a job": lambda wire, n: submit(wire, epochs=n),
     "Scores of a job's pass": lambda wire, n: submit(wire, scores=n),
     "Unfinished jobs of a user": lambda wire, n: submit(wire, map(str, range(n)), 1_000_000),
+    "Bytes in the name of a published model": lambda wire, n: Scaler(wire).publish("m" * n),
+    "Bytes in a published model's description": lambda wire, n: Scaler(wire).publish(
+        "model", signature={"description": bytes(n)}
+    ),
+    "Versions of a user's published models, in all": many_versions,
+    "Users that a model is shared with by name": share_one_by_one,
     "Tokens of a user": lambda wire, n: [wire.call("CreateToken") for _ in range(n)],
 }
 

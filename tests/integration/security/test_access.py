@@ -20,6 +20,7 @@ from wire import (
     METHODS,
     Adder,
     Code,
+    Scaler,
     declaration,
     floats,
     node,
@@ -49,6 +50,10 @@ def on_graph(**fields):
 def on_job(**fields):
     job = JobName(name="the-job", owner=OWNER)
     return Code.PERMISSION_DENIED, lambda it: {"job": job} | fields
+
+
+def on_model(outcome, **fields):
+    return outcome, lambda it: {"model": {"name": "the-model", "owner": OWNER}} | fields
 
 
 # For each RPC: what another user gets, and a request that reaches for the owner's things.
@@ -81,6 +86,14 @@ CASES = {
     "WatchJob": on_job(),
     "ControlJob": on_job(action="JOB_ACTION_DELETE"),
     "FetchJobModel": on_job(),
+    "PublishModel": (
+        Code.NOT_FOUND,
+        lambda it: {"workspace_id": it.scaler.id, "graph_id": it.scaler.graph_id, "name": "copy"},
+    ),
+    "OpenModel": on_model(Code.NOT_FOUND),
+    "ListModels": (BLIND, lambda it: {}),
+    "ShareModel": on_model(Code.PERMISSION_DENIED, users=[OTHER]),
+    "DeleteModel": on_model(Code.PERMISSION_DENIED, all_versions=True),
     "GetStatus": (BLIND, lambda it: {}),
     "GetMetrics": on_job(),
     "WatchMetrics": on_workspace(),
@@ -111,7 +124,11 @@ def belongings(lab):
     job = WireJob(wire, "the-job", epochs=1, samples=10)
     job.wait_for("FINISHED")
     spare_id = store_dataset(wire, np.arange(20, dtype="<f4"))
-    yield SimpleNamespace(token=token, wire=wire, job=job, adder=Adder(wire), spare_id=spare_id)
+    scaler = Scaler(wire)
+    scaler.publish("the-model")
+    yield SimpleNamespace(
+        token=token, wire=wire, job=job, adder=Adder(wire), spare_id=spare_id, scaler=scaler
+    )
     for user in lab.admin.call("GetUsage").users:
         lab.admin.call("DeleteUserData", user=user.user)
     wire.channel.close()
@@ -123,6 +140,7 @@ def state_of(it):
         it.wire.call("ListJobs"),
         [each.id for each in it.wire.call("ListDatasets").datasets],
         it.wire.call("ListTokens"),
+        it.wire.call("ListModels"),
         it.wire.predict(it.adder.id, it.adder.graph_id, floats([0])).outputs,
     ]
 
@@ -169,7 +187,7 @@ def test_only_the_owner_or_an_admin_gets_through(method, lab, belongings):
 
 
 def test_an_admin_is_shown_what_others_are_not(lab, belongings):
-    for method in ("ListJobs", "ListDatasets", "ListTokens", "GetUsage"):
+    for method in ("ListJobs", "ListDatasets", "ListModels", "ListTokens", "GetUsage"):
         assert OWNER in str(lab.admin.call(method, **CASES[method][1](belongings)))
 
 

@@ -17,6 +17,7 @@ _MADE_IDS = {
     "CreateGraph": lambda response: response.graph_id,
     "CreateToken": lambda response: response.token.id,
     "FetchJobModel": lambda response: response.workspace_id,
+    "OpenModel": lambda response: response.workspace_id,
 }
 
 

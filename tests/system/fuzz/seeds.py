@@ -12,19 +12,21 @@ import tape_cases
 import training_cases
 from conversations import recording
 from lab import WireJob
-from recurd.v1.graph_pb2 import Graph, TensorType
+from recurd.v1.graph_pb2 import Graph, Tensor, TensorType
 from recurd.v1.job_pb2 import JobName
 from recurd.v1.stream_pb2 import Command, Resume, Snapshot
 from small_models import small_data, small_model
 from wire import (
     Adder,
     Looper,
+    Scaler,
     Wire,
     declaration,
     floats,
     node,
     read,
     request_for,
+    steps,
     store_dataset,
     write,
 )
@@ -76,6 +78,19 @@ def _tour_of_a_loop(wire):
     wire.call("EstimateMemory", variables=looper.variables, graph=looper.graph, inputs=longest)
 
 
+def _tour_of_a_published_model(wire):
+    name, x = {"name": "tour"}, Tensor(type=TensorType(shape=[1]), data=floats([3]))
+    signature = {"output_names": ["y"], "states": [{"start": "STATE_START_ZEROS"}]}
+    Scaler(wire).publish("tour", signature=signature | {"description": b"d"}, request_id="r")
+    wire.call("ShareModel", model=name, users=["guest"], everyone=True)
+    wire.call("ListModels")
+    wire.call("Predict", model=name, inputs=[x])
+    instance = wire.call("OpenModel", model=name).workspace_id
+    wire.run(instance, steps("evaluate", 0, 1, floats([3])))
+    wire.call("ShareModel", model=name, everyone=True, revoke=True)
+    wire.call("DeleteModel", model=name, all_versions=True)
+
+
 def _tour_of_the_rest(wire):
     dataset_id = store_dataset(wire, np.arange(20, dtype="<f4"))
     wire.call("ListDatasets")
@@ -95,6 +110,7 @@ TOURS = {
     "workspace": _tour_of_a_workspace,
     "job": _tour_of_a_job,
     "loop": _tour_of_a_loop,
+    "published model": _tour_of_a_published_model,
     "rest": _tour_of_the_rest,
 }
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
-from recurd._arrays import is_not_finite
+from recurd._arrays import is_all_finite, is_not_finite
 from recurd._data.order import Order
 from recurd._data.views import View
 from recurd._mapped import Rows
@@ -53,6 +54,14 @@ class Rule(NamedTuple):
             f"but the model has {classes} classes",
             f"Use whole numbers from 0 to {classes - 1}, or widen the last layer.",
         )
+
+    def admits(self, values: Array, dtype: npt.DTypeLike) -> bool:
+        """Whether none is bad. It is quickest if they are of `dtype`, which the daemon takes."""
+        if self.allowed is None and values.dtype == dtype:
+            return is_all_finite(values)
+        if self.allowed is not None and values.dtype.kind in "iu":
+            return int(values.min()) in self.allowed and int(values.max()) in self.allowed
+        return not self.is_bad(values).any()
 
     def is_bad(self, values: Array) -> Array:
         if self.allowed is None:

@@ -22,14 +22,16 @@ from recurd._jobs.notebook_views import job_view, jobs_view
 from recurd._jobs.points import Point, as_points
 from recurd._jobs.status import JobHistory, JobStatus
 from recurd._jobs.submission import Submission
+from recurd._published.model import PublishedModel, checked_model_name
 from recurd._reporting import briefly, warn
 from recurd._text import plain
 from recurd._transport.connection import Connection
-from recurd._transport.discovery import connection_with_jobs
+from recurd._transport.discovery import connection_with_jobs, current_connection
 from recurd._transport.jobs import JobCalls, StepResponses, error_class
 from recurd.errors import (
     AbortedError,
     Error,
+    FailedPreconditionError,
     InvalidArgumentError,
     MissingNameError,
     NonFiniteError,
@@ -300,6 +302,24 @@ class Job:
         """As `model`, but into one that you have built, such as the one that was submitted."""
         with fetched(self._connection, self._id, best) as copy:
             copy.load_into(model)
+
+    @briefly
+    def publish(
+        self,
+        name: str,
+        best: bool = False,
+        custom_objects: CustomObjects | None = None,
+        **options: Any,
+    ) -> PublishedModel:
+        """Publishes what `model` gives now, as your own. `options` are those of its `publish`."""
+        checked_model_name(name)
+        if (address := current_connection().address) != self._connection.address:
+            raise FailedPreconditionError(
+                f"Job {self.name!r} is at {self._connection.address}, not at {address}",
+                "Connect to the job's daemon again, or publish its model() to have it on this one.",
+            )
+        published: PublishedModel = self.model(best, custom_objects, False).publish(name, **options)
+        return published
 
     @briefly
     def export_tensorboard(self, log_dir: FilePath) -> None:

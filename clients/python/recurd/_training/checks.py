@@ -10,7 +10,7 @@ from recurd._data.views import View
 from recurd._types import INT32, TensorType
 from recurd.errors import InvalidArgumentError
 
-_ANY_INT32 = Rule(range(-(2**31), 2**31), "but the input takes int32", "Give whole numbers.")
+ANY_INT32 = Rule(range(-(2**31), 2**31), "but the input takes int32", "Give whole numbers.")
 
 
 def column_of(name: str, view: View, row: TensorType, rule: Rule | None = None) -> Column:
@@ -19,7 +19,7 @@ def column_of(name: str, view: View, row: TensorType, rule: Rule | None = None) 
     # Positions are those in the array that the user made.
     if view.shape != view.table.shape or view.classes:
         name += ".source"
-    return Column(name, view.trimmed(), row, rule or (_ANY_INT32 if row.dtype == INT32 else Rule()))
+    return Column(name, view.trimmed(), row, rule or (ANY_INT32 if row.dtype == INT32 else Rule()))
 
 
 def check_count(name: str, view: View, count: int) -> None:

@@ -32,16 +32,18 @@ class DeleteUserDataRequest(_message.Message):
     def __init__(self, user: _Optional[str] = ...) -> None: ...
 
 class DeleteUserDataResponse(_message.Message):
-    __slots__ = ["datasets", "jobs", "tokens", "workspaces"]
+    __slots__ = ["datasets", "jobs", "model_versions", "tokens", "workspaces"]
     DATASETS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_VERSIONS_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     WORKSPACES_FIELD_NUMBER: _ClassVar[int]
     datasets: int
     jobs: int
+    model_versions: int
     tokens: int
     workspaces: int
-    def __init__(self, jobs: _Optional[int] = ..., workspaces: _Optional[int] = ..., datasets: _Optional[int] = ..., tokens: _Optional[int] = ...) -> None: ...
+    def __init__(self, jobs: _Optional[int] = ..., workspaces: _Optional[int] = ..., datasets: _Optional[int] = ..., tokens: _Optional[int] = ..., model_versions: _Optional[int] = ...) -> None: ...
 
 class DrainDeviceRequest(_message.Message):
     __slots__ = ["device", "resume"]

@@ -16,73 +16,74 @@ from recurd.v1 import dataset_pb2 as recurd_dot_v1_dot_dataset__pb2
 from recurd.v1 import graph_pb2 as recurd_dot_v1_dot_graph__pb2
 from recurd.v1 import job_pb2 as recurd_dot_v1_dot_job__pb2
 from recurd.v1 import metrics_pb2 as recurd_dot_v1_dot_metrics__pb2
+from recurd.v1 import model_pb2 as recurd_dot_v1_dot_model__pb2
 from recurd.v1 import status_pb2 as recurd_dot_v1_dot_status__pb2
 from recurd.v1 import stream_pb2 as recurd_dot_v1_dot_stream__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17recurd/v1/service.proto\x12\trecurd.v1\x1a\x15recurd/v1/admin.proto\x1a\x17recurd/v1/dataset.proto\x1a\x15recurd/v1/graph.proto\x1a\x13recurd/v1/job.proto\x1a\x17recurd/v1/metrics.proto\x1a\x16recurd/v1/status.proto\x1a\x16recurd/v1/stream.proto\"X\n\tWorkspace\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x15\n\rlease_seconds\x18\x03 \x01(\x01\x12\x19\n\x11retention_seconds\x18\x04 \x01(\x01\"\x18\n\x16\x43reateWorkspaceRequest\"B\n\x17\x43reateWorkspaceResponse\x12\'\n\tworkspace\x18\x01 \x01(\x0b\x32\x14.recurd.v1.Workspace\")\n\x11RenewLeaseRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\"=\n\x12RenewLeaseResponse\x12\'\n\tworkspace\x18\x01 \x01(\x0b\x32\x14.recurd.v1.Workspace\".\n\x16\x44\x65leteWorkspaceRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\"\x19\n\x17\x44\x65leteWorkspaceResponse\"H\n\x11\x43\x61ncelWorkRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05owner\x18\x03 \x01(\t\"=\n\x12\x43\x61ncelWorkResponse\x12\'\n\tworkspace\x18\x01 \x01(\x0b\x32\x14.recurd.v1.Workspace\"%\n\x15ListWorkspacesRequest\x12\x0c\n\x04page\x18\x01 \x01(\x04\"}\n\x0fListedWorkspace\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x11\n\tis_parked\x18\x03 \x01(\x08\x12\x14\n\x0cis_abandoned\x18\x04 \x01(\x08\x12\x12\n\nsize_bytes\x18\x05 \x01(\x04\x12\x12\n\nexpires_at\x18\x06 \x01(\x01\"[\n\x16ListWorkspacesResponse\x12.\n\nworkspaces\x18\x01 \x03(\x0b\x32\x1a.recurd.v1.ListedWorkspace\x12\x11\n\tnext_page\x18\x02 \x01(\x04\"Y\n\x16\x43reateVariablesRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\x12)\n\tvariables\x18\x02 \x03(\x0b\x32\x16.recurd.v1.Declaration\"\x19\n\x17\x43reateVariablesResponse\"K\n\x12\x43reateGraphRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\x12\x1f\n\x05graph\x18\x02 \x01(\x0b\x32\x10.recurd.v1.Graph\"\'\n\x13\x43reateGraphResponse\x12\x10\n\x08graph_id\x18\x01 \x01(\r\"<\n\x12\x44\x65leteGraphRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\x12\x10\n\x08graph_id\x18\x02 \x01(\r\"\x15\n\x13\x44\x65leteGraphResponse\"\x84\x01\n\x0ePredictRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\x12\x10\n\x08graph_id\x18\x02 \x01(\r\x12!\n\x06inputs\x18\x03 \x03(\x0b\x32\x11.recurd.v1.Tensor\x12\x10\n\x08sequence\x18\x04 \x01(\x04\x12\x15\n\ronly_if_brief\x18\x05 \x01(\x08\"[\n\x0fPredictResponse\x12\"\n\x07outputs\x18\x01 \x03(\x0b\x32\x11.recurd.v1.Tensor\x12$\n\x07\x61pplied\x18\x02 \x01(\x0b\x32\x13.recurd.v1.Position\"\'\n\x0fOpenLinkRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\"\"\n\x10OpenLinkResponse\x12\x0e\n\x06ticket\x18\x01 \x01(\t\"\x8a\x01\n\x15\x45stimateMemoryRequest\x12)\n\tvariables\x18\x01 \x03(\x0b\x32\x16.recurd.v1.Declaration\x12\x1f\n\x05graph\x18\x02 \x01(\x0b\x32\x10.recurd.v1.Graph\x12%\n\x06inputs\x18\x03 \x03(\x0b\x32\x15.recurd.v1.TensorType\"\xbb\x01\n\x16\x45stimateMemoryResponse\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12(\n\rdevice_memory\x18\x02 \x01(\x0b\x32\x11.recurd.v1.Memory\x12&\n\x0bhost_memory\x18\x03 \x01(\x0b\x32\x11.recurd.v1.Memory\x12\r\n\x05parts\x18\x04 \x01(\r\x12\x1c\n\x14rows_are_independent\x18\x05 \x01(\x08\x12\x12\n\nrecomputes\x18\x06 \x01(\x08\"\x12\n\x10GetStatusRequest\"\xfe\x02\n\x11GetStatusResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0b\n\x03pid\x18\x02 \x01(\r\x12&\n\x0bhost_memory\x18\x03 \x01(\x0b\x32\x11.recurd.v1.Memory\x12\"\n\x07\x64\x65vices\x18\x04 \x03(\x0b\x32\x11.recurd.v1.Device\x12\x12\n\nworkspaces\x18\x05 \x01(\r\x12\x0f\n\x07streams\x18\x06 \x01(\r\x12\x15\n\rwaiting_calls\x18\x07 \x01(\r\x12\x17\n\x0fmax_connections\x18\x08 \x01(\r\x12\x19\n\x11host_limit_source\x18\t \x01(\t\x12\x10\n\x08shortage\x18\n \x01(\t\x12\x15\n\rdataset_bytes\x18\x0b \x01(\x04\x12\x1b\n\x13\x64\x61taset_quota_bytes\x18\x0c \x01(\x04\x12\x0c\n\x04user\x18\r \x01(\t\x12\x10\n\x08is_admin\x18\x0e \x01(\x08\x12\x14\n\x0crunning_jobs\x18\x0f \x01(\r\x12\x13\n\x0bqueued_jobs\x18\x10 \x01(\r\"\x11\n\x0f\x44iagnoseRequest\"8\n\x10\x44iagnoseResponse\x12$\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x12.recurd.v1.Finding2\x86\x13\n\rRecurdService\x12X\n\x0f\x43reateWorkspace\x12!.recurd.v1.CreateWorkspaceRequest\x1a\".recurd.v1.CreateWorkspaceResponse\x12I\n\nRenewLease\x12\x1c.recurd.v1.RenewLeaseRequest\x1a\x1d.recurd.v1.RenewLeaseResponse\x12X\n\x0f\x44\x65leteWorkspace\x12!.recurd.v1.DeleteWorkspaceRequest\x1a\".recurd.v1.DeleteWorkspaceResponse\x12I\n\nCancelWork\x12\x1c.recurd.v1.CancelWorkRequest\x1a\x1d.recurd.v1.CancelWorkResponse\x12U\n\x0eListWorkspaces\x12 .recurd.v1.ListWorkspacesRequest\x1a!.recurd.v1.ListWorkspacesResponse\x12X\n\x0f\x43reateVariables\x12!.recurd.v1.CreateVariablesRequest\x1a\".recurd.v1.CreateVariablesResponse\x12L\n\x0b\x43reateGraph\x12\x1d.recurd.v1.CreateGraphRequest\x1a\x1e.recurd.v1.CreateGraphResponse\x12L\n\x0b\x44\x65leteGraph\x12\x1d.recurd.v1.DeleteGraphRequest\x1a\x1e.recurd.v1.DeleteGraphResponse\x12>\n\x05Train\x12\x17.recurd.v1.TrainRequest\x1a\x18.recurd.v1.TrainResponse(\x01\x30\x01\x12@\n\x07Predict\x12\x19.recurd.v1.PredictRequest\x1a\x1a.recurd.v1.PredictResponse\x12\x45\n\x08OpenLink\x12\x1a.recurd.v1.OpenLinkRequest\x1a\x1b.recurd.v1.OpenLinkResponse0\x01\x12U\n\x0e\x45stimateMemory\x12 .recurd.v1.EstimateMemoryRequest\x1a!.recurd.v1.EstimateMemoryResponse\x12V\n\rUploadDataset\x12\x1f.recurd.v1.UploadDatasetRequest\x1a .recurd.v1.UploadDatasetResponse(\x01\x30\x01\x12R\n\rRenewDatasets\x12\x1f.recurd.v1.RenewDatasetsRequest\x1a .recurd.v1.RenewDatasetsResponse\x12R\n\rDeleteDataset\x12\x1f.recurd.v1.DeleteDatasetRequest\x1a .recurd.v1.DeleteDatasetResponse\x12O\n\x0cListDatasets\x12\x1e.recurd.v1.ListDatasetsRequest\x1a\x1f.recurd.v1.ListDatasetsResponse\x12\x46\n\tSubmitJob\x12\x1b.recurd.v1.SubmitJobRequest\x1a\x1c.recurd.v1.SubmitJobResponse\x12\x43\n\x08ListJobs\x12\x1a.recurd.v1.ListJobsRequest\x1a\x1b.recurd.v1.ListJobsResponse\x12\x45\n\x08WatchJob\x12\x1a.recurd.v1.WatchJobRequest\x1a\x1b.recurd.v1.WatchJobResponse0\x01\x12I\n\nControlJob\x12\x1c.recurd.v1.ControlJobRequest\x1a\x1d.recurd.v1.ControlJobResponse\x12R\n\rFetchJobModel\x12\x1f.recurd.v1.FetchJobModelRequest\x1a .recurd.v1.FetchJobModelResponse\x12\x46\n\tGetStatus\x12\x1b.recurd.v1.GetStatusRequest\x1a\x1c.recurd.v1.GetStatusResponse\x12I\n\nGetMetrics\x12\x1c.recurd.v1.GetMetricsRequest\x1a\x1d.recurd.v1.GetMetricsResponse\x12Q\n\x0cWatchMetrics\x12\x1e.recurd.v1.WatchMetricsRequest\x1a\x1f.recurd.v1.WatchMetricsResponse0\x01\x12\x43\n\x08\x44iagnose\x12\x1a.recurd.v1.DiagnoseRequest\x1a\x1b.recurd.v1.DiagnoseResponse\x12L\n\x0b\x43reateToken\x12\x1d.recurd.v1.CreateTokenRequest\x1a\x1e.recurd.v1.CreateTokenResponse\x12I\n\nListTokens\x12\x1c.recurd.v1.ListTokensRequest\x1a\x1d.recurd.v1.ListTokensResponse\x12L\n\x0bRevokeToken\x12\x1d.recurd.v1.RevokeTokenRequest\x1a\x1e.recurd.v1.RevokeTokenResponse\x12L\n\x0b\x44rainDevice\x12\x1d.recurd.v1.DrainDeviceRequest\x1a\x1e.recurd.v1.DrainDeviceResponse\x12\x43\n\x08GetUsage\x12\x1a.recurd.v1.GetUsageRequest\x1a\x1b.recurd.v1.GetUsageResponse\x12U\n\x0e\x44\x65leteUserData\x12 .recurd.v1.DeleteUserDataRequest\x1a!.recurd.v1.DeleteUserDataResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17recurd/v1/service.proto\x12\trecurd.v1\x1a\x15recurd/v1/admin.proto\x1a\x17recurd/v1/dataset.proto\x1a\x15recurd/v1/graph.proto\x1a\x13recurd/v1/job.proto\x1a\x17recurd/v1/metrics.proto\x1a\x15recurd/v1/model.proto\x1a\x16recurd/v1/status.proto\x1a\x16recurd/v1/stream.proto\"X\n\tWorkspace\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x15\n\rlease_seconds\x18\x03 \x01(\x01\x12\x19\n\x11retention_seconds\x18\x04 \x01(\x01\"\x18\n\x16\x43reateWorkspaceRequest\"B\n\x17\x43reateWorkspaceResponse\x12\'\n\tworkspace\x18\x01 \x01(\x0b\x32\x14.recurd.v1.Workspace\")\n\x11RenewLeaseRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\"=\n\x12RenewLeaseResponse\x12\'\n\tworkspace\x18\x01 \x01(\x0b\x32\x14.recurd.v1.Workspace\".\n\x16\x44\x65leteWorkspaceRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\"\x19\n\x17\x44\x65leteWorkspaceResponse\"H\n\x11\x43\x61ncelWorkRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05owner\x18\x03 \x01(\t\"=\n\x12\x43\x61ncelWorkResponse\x12\'\n\tworkspace\x18\x01 \x01(\x0b\x32\x14.recurd.v1.Workspace\"%\n\x15ListWorkspacesRequest\x12\x0c\n\x04page\x18\x01 \x01(\x04\"}\n\x0fListedWorkspace\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x11\n\tis_parked\x18\x03 \x01(\x08\x12\x14\n\x0cis_abandoned\x18\x04 \x01(\x08\x12\x12\n\nsize_bytes\x18\x05 \x01(\x04\x12\x12\n\nexpires_at\x18\x06 \x01(\x01\"[\n\x16ListWorkspacesResponse\x12.\n\nworkspaces\x18\x01 \x03(\x0b\x32\x1a.recurd.v1.ListedWorkspace\x12\x11\n\tnext_page\x18\x02 \x01(\x04\"Y\n\x16\x43reateVariablesRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\x12)\n\tvariables\x18\x02 \x03(\x0b\x32\x16.recurd.v1.Declaration\"\x19\n\x17\x43reateVariablesResponse\"K\n\x12\x43reateGraphRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\x12\x1f\n\x05graph\x18\x02 \x01(\x0b\x32\x10.recurd.v1.Graph\"\'\n\x13\x43reateGraphResponse\x12\x10\n\x08graph_id\x18\x01 \x01(\r\"<\n\x12\x44\x65leteGraphRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\x12\x10\n\x08graph_id\x18\x02 \x01(\r\"\x15\n\x13\x44\x65leteGraphResponse\"\xa9\x01\n\x0ePredictRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\x12\x10\n\x08graph_id\x18\x02 \x01(\r\x12!\n\x06inputs\x18\x03 \x03(\x0b\x32\x11.recurd.v1.Tensor\x12\x10\n\x08sequence\x18\x04 \x01(\x04\x12\x15\n\ronly_if_brief\x18\x05 \x01(\x08\x12#\n\x05model\x18\x06 \x01(\x0b\x32\x14.recurd.v1.ModelName\"r\n\x0fPredictResponse\x12\"\n\x07outputs\x18\x01 \x03(\x0b\x32\x11.recurd.v1.Tensor\x12$\n\x07\x61pplied\x18\x02 \x01(\x0b\x32\x13.recurd.v1.Position\x12\x15\n\rmodel_version\x18\x03 \x01(\r\"\'\n\x0fOpenLinkRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\"\"\n\x10OpenLinkResponse\x12\x0e\n\x06ticket\x18\x01 \x01(\t\"\x8a\x01\n\x15\x45stimateMemoryRequest\x12)\n\tvariables\x18\x01 \x03(\x0b\x32\x16.recurd.v1.Declaration\x12\x1f\n\x05graph\x18\x02 \x01(\x0b\x32\x10.recurd.v1.Graph\x12%\n\x06inputs\x18\x03 \x03(\x0b\x32\x15.recurd.v1.TensorType\"\xbb\x01\n\x16\x45stimateMemoryResponse\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12(\n\rdevice_memory\x18\x02 \x01(\x0b\x32\x11.recurd.v1.Memory\x12&\n\x0bhost_memory\x18\x03 \x01(\x0b\x32\x11.recurd.v1.Memory\x12\r\n\x05parts\x18\x04 \x01(\r\x12\x1c\n\x14rows_are_independent\x18\x05 \x01(\x08\x12\x12\n\nrecomputes\x18\x06 \x01(\x08\"\x12\n\x10GetStatusRequest\"\xfe\x02\n\x11GetStatusResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0b\n\x03pid\x18\x02 \x01(\r\x12&\n\x0bhost_memory\x18\x03 \x01(\x0b\x32\x11.recurd.v1.Memory\x12\"\n\x07\x64\x65vices\x18\x04 \x03(\x0b\x32\x11.recurd.v1.Device\x12\x12\n\nworkspaces\x18\x05 \x01(\r\x12\x0f\n\x07streams\x18\x06 \x01(\r\x12\x15\n\rwaiting_calls\x18\x07 \x01(\r\x12\x17\n\x0fmax_connections\x18\x08 \x01(\r\x12\x19\n\x11host_limit_source\x18\t \x01(\t\x12\x10\n\x08shortage\x18\n \x01(\t\x12\x15\n\rdataset_bytes\x18\x0b \x01(\x04\x12\x1b\n\x13\x64\x61taset_quota_bytes\x18\x0c \x01(\x04\x12\x0c\n\x04user\x18\r \x01(\t\x12\x10\n\x08is_admin\x18\x0e \x01(\x08\x12\x14\n\x0crunning_jobs\x18\x0f \x01(\r\x12\x13\n\x0bqueued_jobs\x18\x10 \x01(\r\"\x11\n\x0f\x44iagnoseRequest\"8\n\x10\x44iagnoseResponse\x12$\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x12.recurd.v1.Finding2\x83\x16\n\rRecurdService\x12X\n\x0f\x43reateWorkspace\x12!.recurd.v1.CreateWorkspaceRequest\x1a\".recurd.v1.CreateWorkspaceResponse\x12I\n\nRenewLease\x12\x1c.recurd.v1.RenewLeaseRequest\x1a\x1d.recurd.v1.RenewLeaseResponse\x12X\n\x0f\x44\x65leteWorkspace\x12!.recurd.v1.DeleteWorkspaceRequest\x1a\".recurd.v1.DeleteWorkspaceResponse\x12I\n\nCancelWork\x12\x1c.recurd.v1.CancelWorkRequest\x1a\x1d.recurd.v1.CancelWorkResponse\x12U\n\x0eListWorkspaces\x12 .recurd.v1.ListWorkspacesRequest\x1a!.recurd.v1.ListWorkspacesResponse\x12X\n\x0f\x43reateVariables\x12!.recurd.v1.CreateVariablesRequest\x1a\".recurd.v1.CreateVariablesResponse\x12L\n\x0b\x43reateGraph\x12\x1d.recurd.v1.CreateGraphRequest\x1a\x1e.recurd.v1.CreateGraphResponse\x12L\n\x0b\x44\x65leteGraph\x12\x1d.recurd.v1.DeleteGraphRequest\x1a\x1e.recurd.v1.DeleteGraphResponse\x12>\n\x05Train\x12\x17.recurd.v1.TrainRequest\x1a\x18.recurd.v1.TrainResponse(\x01\x30\x01\x12@\n\x07Predict\x12\x19.recurd.v1.PredictRequest\x1a\x1a.recurd.v1.PredictResponse\x12\x45\n\x08OpenLink\x12\x1a.recurd.v1.OpenLinkRequest\x1a\x1b.recurd.v1.OpenLinkResponse0\x01\x12U\n\x0e\x45stimateMemory\x12 .recurd.v1.EstimateMemoryRequest\x1a!.recurd.v1.EstimateMemoryResponse\x12V\n\rUploadDataset\x12\x1f.recurd.v1.UploadDatasetRequest\x1a .recurd.v1.UploadDatasetResponse(\x01\x30\x01\x12R\n\rRenewDatasets\x12\x1f.recurd.v1.RenewDatasetsRequest\x1a .recurd.v1.RenewDatasetsResponse\x12R\n\rDeleteDataset\x12\x1f.recurd.v1.DeleteDatasetRequest\x1a .recurd.v1.DeleteDatasetResponse\x12O\n\x0cListDatasets\x12\x1e.recurd.v1.ListDatasetsRequest\x1a\x1f.recurd.v1.ListDatasetsResponse\x12\x46\n\tSubmitJob\x12\x1b.recurd.v1.SubmitJobRequest\x1a\x1c.recurd.v1.SubmitJobResponse\x12\x43\n\x08ListJobs\x12\x1a.recurd.v1.ListJobsRequest\x1a\x1b.recurd.v1.ListJobsResponse\x12\x45\n\x08WatchJob\x12\x1a.recurd.v1.WatchJobRequest\x1a\x1b.recurd.v1.WatchJobResponse0\x01\x12I\n\nControlJob\x12\x1c.recurd.v1.ControlJobRequest\x1a\x1d.recurd.v1.ControlJobResponse\x12R\n\rFetchJobModel\x12\x1f.recurd.v1.FetchJobModelRequest\x1a .recurd.v1.FetchJobModelResponse\x12O\n\x0cPublishModel\x12\x1e.recurd.v1.PublishModelRequest\x1a\x1f.recurd.v1.PublishModelResponse\x12\x46\n\tOpenModel\x12\x1b.recurd.v1.OpenModelRequest\x1a\x1c.recurd.v1.OpenModelResponse\x12I\n\nListModels\x12\x1c.recurd.v1.ListModelsRequest\x1a\x1d.recurd.v1.ListModelsResponse\x12I\n\nShareModel\x12\x1c.recurd.v1.ShareModelRequest\x1a\x1d.recurd.v1.ShareModelResponse\x12L\n\x0b\x44\x65leteModel\x12\x1d.recurd.v1.DeleteModelRequest\x1a\x1e.recurd.v1.DeleteModelResponse\x12\x46\n\tGetStatus\x12\x1b.recurd.v1.GetStatusRequest\x1a\x1c.recurd.v1.GetStatusResponse\x12I\n\nGetMetrics\x12\x1c.recurd.v1.GetMetricsRequest\x1a\x1d.recurd.v1.GetMetricsResponse\x12Q\n\x0cWatchMetrics\x12\x1e.recurd.v1.WatchMetricsRequest\x1a\x1f.recurd.v1.WatchMetricsResponse0\x01\x12\x43\n\x08\x44iagnose\x12\x1a.recurd.v1.DiagnoseRequest\x1a\x1b.recurd.v1.DiagnoseResponse\x12L\n\x0b\x43reateToken\x12\x1d.recurd.v1.CreateTokenRequest\x1a\x1e.recurd.v1.CreateTokenResponse\x12I\n\nListTokens\x12\x1c.recurd.v1.ListTokensRequest\x1a\x1d.recurd.v1.ListTokensResponse\x12L\n\x0bRevokeToken\x12\x1d.recurd.v1.RevokeTokenRequest\x1a\x1e.recurd.v1.RevokeTokenResponse\x12L\n\x0b\x44rainDevice\x12\x1d.recurd.v1.DrainDeviceRequest\x1a\x1e.recurd.v1.DrainDeviceResponse\x12\x43\n\x08GetUsage\x12\x1a.recurd.v1.GetUsageRequest\x1a\x1b.recurd.v1.GetUsageResponse\x12U\n\x0e\x44\x65leteUserData\x12 .recurd.v1.DeleteUserDataRequest\x1a!.recurd.v1.DeleteUserDataResponseb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'recurd.v1.service_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _WORKSPACE._serialized_start=203
-  _WORKSPACE._serialized_end=291
-  _CREATEWORKSPACEREQUEST._serialized_start=293
-  _CREATEWORKSPACEREQUEST._serialized_end=317
-  _CREATEWORKSPACERESPONSE._serialized_start=319
-  _CREATEWORKSPACERESPONSE._serialized_end=385
-  _RENEWLEASEREQUEST._serialized_start=387
-  _RENEWLEASEREQUEST._serialized_end=428
-  _RENEWLEASERESPONSE._serialized_start=430
-  _RENEWLEASERESPONSE._serialized_end=491
-  _DELETEWORKSPACEREQUEST._serialized_start=493
-  _DELETEWORKSPACEREQUEST._serialized_end=539
-  _DELETEWORKSPACERESPONSE._serialized_start=541
-  _DELETEWORKSPACERESPONSE._serialized_end=566
-  _CANCELWORKREQUEST._serialized_start=568
-  _CANCELWORKREQUEST._serialized_end=640
-  _CANCELWORKRESPONSE._serialized_start=642
-  _CANCELWORKRESPONSE._serialized_end=703
-  _LISTWORKSPACESREQUEST._serialized_start=705
-  _LISTWORKSPACESREQUEST._serialized_end=742
-  _LISTEDWORKSPACE._serialized_start=744
-  _LISTEDWORKSPACE._serialized_end=869
-  _LISTWORKSPACESRESPONSE._serialized_start=871
-  _LISTWORKSPACESRESPONSE._serialized_end=962
-  _CREATEVARIABLESREQUEST._serialized_start=964
-  _CREATEVARIABLESREQUEST._serialized_end=1053
-  _CREATEVARIABLESRESPONSE._serialized_start=1055
-  _CREATEVARIABLESRESPONSE._serialized_end=1080
-  _CREATEGRAPHREQUEST._serialized_start=1082
-  _CREATEGRAPHREQUEST._serialized_end=1157
-  _CREATEGRAPHRESPONSE._serialized_start=1159
-  _CREATEGRAPHRESPONSE._serialized_end=1198
-  _DELETEGRAPHREQUEST._serialized_start=1200
-  _DELETEGRAPHREQUEST._serialized_end=1260
-  _DELETEGRAPHRESPONSE._serialized_start=1262
-  _DELETEGRAPHRESPONSE._serialized_end=1283
-  _PREDICTREQUEST._serialized_start=1286
-  _PREDICTREQUEST._serialized_end=1418
-  _PREDICTRESPONSE._serialized_start=1420
-  _PREDICTRESPONSE._serialized_end=1511
-  _OPENLINKREQUEST._serialized_start=1513
-  _OPENLINKREQUEST._serialized_end=1552
-  _OPENLINKRESPONSE._serialized_start=1554
-  _OPENLINKRESPONSE._serialized_end=1588
-  _ESTIMATEMEMORYREQUEST._serialized_start=1591
-  _ESTIMATEMEMORYREQUEST._serialized_end=1729
-  _ESTIMATEMEMORYRESPONSE._serialized_start=1732
-  _ESTIMATEMEMORYRESPONSE._serialized_end=1919
-  _GETSTATUSREQUEST._serialized_start=1921
-  _GETSTATUSREQUEST._serialized_end=1939
-  _GETSTATUSRESPONSE._serialized_start=1942
-  _GETSTATUSRESPONSE._serialized_end=2324
-  _DIAGNOSEREQUEST._serialized_start=2326
-  _DIAGNOSEREQUEST._serialized_end=2343
-  _DIAGNOSERESPONSE._serialized_start=2345
-  _DIAGNOSERESPONSE._serialized_end=2401
-  _RECURDSERVICE._serialized_start=2404
-  _RECURDSERVICE._serialized_end=4842
+  _WORKSPACE._serialized_start=226
+  _WORKSPACE._serialized_end=314
+  _CREATEWORKSPACEREQUEST._serialized_start=316
+  _CREATEWORKSPACEREQUEST._serialized_end=340
+  _CREATEWORKSPACERESPONSE._serialized_start=342
+  _CREATEWORKSPACERESPONSE._serialized_end=408
+  _RENEWLEASEREQUEST._serialized_start=410
+  _RENEWLEASEREQUEST._serialized_end=451
+  _RENEWLEASERESPONSE._serialized_start=453
+  _RENEWLEASERESPONSE._serialized_end=514
+  _DELETEWORKSPACEREQUEST._serialized_start=516
+  _DELETEWORKSPACEREQUEST._serialized_end=562
+  _DELETEWORKSPACERESPONSE._serialized_start=564
+  _DELETEWORKSPACERESPONSE._serialized_end=589
+  _CANCELWORKREQUEST._serialized_start=591
+  _CANCELWORKREQUEST._serialized_end=663
+  _CANCELWORKRESPONSE._serialized_start=665
+  _CANCELWORKRESPONSE._serialized_end=726
+  _LISTWORKSPACESREQUEST._serialized_start=728
+  _LISTWORKSPACESREQUEST._serialized_end=765
+  _LISTEDWORKSPACE._serialized_start=767
+  _LISTEDWORKSPACE._serialized_end=892
+  _LISTWORKSPACESRESPONSE._serialized_start=894
+  _LISTWORKSPACESRESPONSE._serialized_end=985
+  _CREATEVARIABLESREQUEST._serialized_start=987
+  _CREATEVARIABLESREQUEST._serialized_end=1076
+  _CREATEVARIABLESRESPONSE._serialized_start=1078
+  _CREATEVARIABLESRESPONSE._serialized_end=1103
+  _CREATEGRAPHREQUEST._serialized_start=1105
+  _CREATEGRAPHREQUEST._serialized_end=1180
+  _CREATEGRAPHRESPONSE._serialized_start=1182
+  _CREATEGRAPHRESPONSE._serialized_end=1221
+  _DELETEGRAPHREQUEST._serialized_start=1223
+  _DELETEGRAPHREQUEST._serialized_end=1283
+  _DELETEGRAPHRESPONSE._serialized_start=1285
+  _DELETEGRAPHRESPONSE._serialized_end=1306
+  _PREDICTREQUEST._serialized_start=1309
+  _PREDICTREQUEST._serialized_end=1478
+  _PREDICTRESPONSE._serialized_start=1480
+  _PREDICTRESPONSE._serialized_end=1594
+  _OPENLINKREQUEST._serialized_start=1596
+  _OPENLINKREQUEST._serialized_end=1635
+  _OPENLINKRESPONSE._serialized_start=1637
+  _OPENLINKRESPONSE._serialized_end=1671
+  _ESTIMATEMEMORYREQUEST._serialized_start=1674
+  _ESTIMATEMEMORYREQUEST._serialized_end=1812
+  _ESTIMATEMEMORYRESPONSE._serialized_start=1815
+  _ESTIMATEMEMORYRESPONSE._serialized_end=2002
+  _GETSTATUSREQUEST._serialized_start=2004
+  _GETSTATUSREQUEST._serialized_end=2022
+  _GETSTATUSRESPONSE._serialized_start=2025
+  _GETSTATUSRESPONSE._serialized_end=2407
+  _DIAGNOSEREQUEST._serialized_start=2409
+  _DIAGNOSEREQUEST._serialized_end=2426
+  _DIAGNOSERESPONSE._serialized_start=2428
+  _DIAGNOSERESPONSE._serialized_end=2484
+  _RECURDSERVICE._serialized_start=2487
+  _RECURDSERVICE._serialized_end=5306
 # @@protoc_insertion_point(module_scope)

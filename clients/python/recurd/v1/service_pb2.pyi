@@ -3,6 +3,7 @@ from recurd.v1 import dataset_pb2 as _dataset_pb2
 from recurd.v1 import graph_pb2 as _graph_pb2
 from recurd.v1 import job_pb2 as _job_pb2
 from recurd.v1 import metrics_pb2 as _metrics_pb2
+from recurd.v1 import model_pb2 as _model_pb2
 from recurd.v1 import status_pb2 as _status_pb2
 from recurd.v1 import stream_pb2 as _stream_pb2
 from google.protobuf.internal import containers as _containers
@@ -205,26 +206,30 @@ class OpenLinkResponse(_message.Message):
     def __init__(self, ticket: _Optional[str] = ...) -> None: ...
 
 class PredictRequest(_message.Message):
-    __slots__ = ["graph_id", "inputs", "only_if_brief", "sequence", "workspace_id"]
+    __slots__ = ["graph_id", "inputs", "model", "only_if_brief", "sequence", "workspace_id"]
     GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     ONLY_IF_BRIEF_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
     graph_id: int
     inputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Tensor]
+    model: _model_pb2.ModelName
     only_if_brief: bool
     sequence: int
     workspace_id: str
-    def __init__(self, workspace_id: _Optional[str] = ..., graph_id: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., sequence: _Optional[int] = ..., only_if_brief: bool = ...) -> None: ...
+    def __init__(self, workspace_id: _Optional[str] = ..., graph_id: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., sequence: _Optional[int] = ..., only_if_brief: bool = ..., model: _Optional[_Union[_model_pb2.ModelName, _Mapping]] = ...) -> None: ...
 
 class PredictResponse(_message.Message):
-    __slots__ = ["applied", "outputs"]
+    __slots__ = ["applied", "model_version", "outputs"]
     APPLIED_FIELD_NUMBER: _ClassVar[int]
+    MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     applied: _stream_pb2.Position
+    model_version: int
     outputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Tensor]
-    def __init__(self, outputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., applied: _Optional[_Union[_stream_pb2.Position, _Mapping]] = ...) -> None: ...
+    def __init__(self, outputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., applied: _Optional[_Union[_stream_pb2.Position, _Mapping]] = ..., model_version: _Optional[int] = ...) -> None: ...
 
 class RenewLeaseRequest(_message.Message):
     __slots__ = ["workspace_id"]

@@ -30,6 +30,7 @@ bool snapshot_read_noted(struct workspace *workspace, const char *path, graph_de
 struct snapshot_source {
     uint64_t bytes_left;
     struct workspace *workspace;
+    const struct stored_graph *only_graph;
     struct snapshot_note note;
     uint8_t *opening; /* a copy of the header, and after it of the replay buffer */
     size_t header_bytes, replay_bytes;
@@ -39,9 +40,17 @@ struct snapshot_source {
     size_t variable, done;
 };
 
-/* Close it even if this fails. The note is not copied. */
+#define SNAPSHOT_ONLY_GRAPH_ID 1
+
+/* Whether the graph writes no variable, and the workspace has all that it reads. */
+bool snapshot_check_only_graph(const struct workspace *workspace, const struct graph *graph,
+                               struct error *error);
+
+/* Close it even if this fails. The note is not copied. With `only_graph`, the snapshot has just
+ * that graph, as SNAPSHOT_ONLY_GRAPH_ID, and the variables that it reads, at position 0. */
 bool snapshot_source_open(struct snapshot_source *source, struct workspace *workspace,
-                          struct position position, struct snapshot_note note, struct error *error);
+                          const struct stored_graph *only_graph, struct position position,
+                          struct snapshot_note note, struct error *error);
 /* Fills `to`, unless fewer bytes are left. */
 bool snapshot_source_read(struct snapshot_source *source, uint8_t *to, size_t capacity,
                           size_t *bytes, struct error *error);

@@ -1,5 +1,6 @@
 #include "engine/runtime/snapshots/snapshot.h"
 
+#include "engine/graph/ops/operation.h"
 #include "engine/runtime/json_memory.h"
 #include "engine/runtime/snapshots/snapshot_format.h"
 
@@ -14,6 +15,45 @@ enum stage {
     STAGE_RESULTS,
     STAGE_NOTE,
 };
+
+/* NULL unless it is a `variable` node. A loop's body has none. */
+static const char *variable_name(const struct node *node)
+{
+    bool is_variable = node->operation && strcmp(node->operation->name, "variable") == 0;
+    return is_variable ? node_attribute(node, "name")->text : NULL;
+}
+
+bool snapshot_check_only_graph(const struct workspace *workspace, const struct graph *graph,
+                               struct error *error)
+{
+    for (const struct node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        const char *name = variable_name(node);
+        if (name && !variables_find(&workspace->variables, name, error))
+            return false;
+        if (node->operation && node->operation->results == 0)
+            return FAIL(error, ERROR_INVALID,
+                        "Leave that out, or make the variable an input and an output.",
+                        "A published model cannot change, but node \"%s\" writes a variable",
+                        node->name);
+    }
+    return true;
+}
+
+static bool holds_variable(const struct snapshot_source *source, const struct variable *variable)
+{
+    const struct graph *graph = source->only_graph ? source->only_graph->graph : NULL;
+    for (uint32_t i = 0; graph && i < graph->node_count; i++) {
+        const char *name = variable_name(&graph->nodes[i]);
+        if (name && strcmp(name, variable->name) == 0)
+            return true;
+    }
+    return !graph;
+}
+
+static bool holds_graph(const struct snapshot_source *source, const struct stored_graph *stored)
+{
+    return stored->graph && (!source->only_graph || stored == source->only_graph);
+}
 
 /* Takes `shape`. */
 static bool describe(json_t *header, const char *name, const char *dtype, json_t *shape,
@@ -56,20 +96,24 @@ static char *encode_header(struct snapshot_source *source, struct position posit
 {
     const struct workspace *workspace = source->workspace;
     size_t replay_bytes = source->replay_bytes, note_bytes = source->note.bytes;
-    json_t *header = json_pack(
-        "{s:{s:s,s:s,s:o,s:o,s:o}}", "__metadata__", "crc32", "00000000", "format", SNAPSHOT_FORMAT,
-        "sequence", json_sprintf("%" PRIu64, position.sequence), "step",
-        json_sprintf("%" PRIu64, position.step), "splits", describe_microbatch_counts(workspace));
+    json_t *header =
+        json_pack("{s:{s:s,s:s,s:o,s:o,s:o}}", "__metadata__", "crc32", "00000000", "format",
+                  SNAPSHOT_FORMAT, "sequence", json_sprintf("%" PRIu64, position.sequence), "step",
+                  json_sprintf("%" PRIu64, position.step), "splits",
+                  source->only_graph ? json_string("") : describe_microbatch_counts(workspace));
     bool ok = header != NULL;
     size_t offset = 0;
     for (struct variable_group *group = workspace->variables.groups; group; group = group->next)
         for (size_t i = 0; ok && i < group->count; i++)
-            ok = describe_variable(header, &group->variables[i], &offset);
+            ok = !holds_variable(source, &group->variables[i]) ||
+                 describe_variable(header, &group->variables[i], &offset);
     for (int i = 0; ok && i < MAX_GRAPHS; i++) {
         const struct stored_graph *stored = &workspace->graphs[i];
         char name[32];
-        snprintf(name, sizeof name, SNAPSHOT_GRAPH_PREFIX "%u", stored->id);
-        ok = !stored->graph || describe_bytes(header, name, stored->source_bytes, &offset);
+        snprintf(name, sizeof name, SNAPSHOT_GRAPH_PREFIX "%u",
+                 source->only_graph ? SNAPSHOT_ONLY_GRAPH_ID : stored->id);
+        ok = !holds_graph(source, stored) ||
+             describe_bytes(header, name, stored->source_bytes, &offset);
     }
     ok = ok &&
          (replay_bytes == 0 || describe_bytes(header, SNAPSHOT_RESULTS, replay_bytes, &offset)) &&
@@ -81,14 +125,17 @@ static char *encode_header(struct snapshot_source *source, struct position posit
 }
 
 bool snapshot_source_open(struct snapshot_source *source, struct workspace *workspace,
-                          struct position position, struct snapshot_note note, struct error *error)
+                          const struct stored_graph *only_graph, struct position position,
+                          struct snapshot_note note, struct error *error)
 {
-    *source = (struct snapshot_source){.workspace = workspace,
-                                       .note = note,
-                                       .replay_bytes = workspace_replay_bytes(workspace),
-                                       .group = workspace->variables.groups};
+    *source =
+        (struct snapshot_source){.workspace = workspace,
+                                 .note = note,
+                                 .only_graph = only_graph,
+                                 .replay_bytes = only_graph ? 0 : workspace_replay_bytes(workspace),
+                                 .group = workspace->variables.groups};
     json_memory_watch();
-    char *text = encode_header(source, position);
+    char *text = encode_header(source, only_graph ? (struct position){0} : position);
     size_t length = text ? strlen(text) : 0;
     uint64_t padded = ROUND_UP(length, 8);
     source->header_bytes = sizeof padded + padded;
@@ -126,11 +173,13 @@ static struct part current_part(const struct snapshot_source *source)
     if (source->stage == STAGE_VARIABLES) {
         const struct variable *variable =
             source->group ? &source->group->variables[source->variable] : NULL;
-        return (struct part){variable, NULL, variable ? shape_bytes(variable->shape) : 0};
+        bool is_held = variable && holds_variable(source, variable);
+        return (struct part){variable, NULL, is_held ? shape_bytes(variable->shape) : 0};
     }
     if (source->stage == STAGE_GRAPHS) {
         const struct stored_graph *stored = &source->workspace->graphs[source->graph];
-        return (struct part){NULL, stored->source, stored->source_bytes};
+        return (struct part){NULL, stored->source,
+                             holds_graph(source, stored) ? stored->source_bytes : 0};
     }
     if (source->stage == STAGE_RESULTS)
         return (struct part){NULL, source->opening + source->header_bytes, source->replay_bytes};

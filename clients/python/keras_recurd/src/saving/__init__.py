@@ -1,5 +1,5 @@
-"""Atomic saves, safe loading of old and new files, and export. Importing it applies them."""
+"""Atomic saves, safe loading, export and publishing. Importing it applies them."""
 
-from keras_recurd.src.saving import exporting, jobs, reading, subclasses, writing
+from keras_recurd.src.saving import exporting, jobs, publishing, reading, subclasses, writing
 
-__all__ = ["exporting", "jobs", "reading", "subclasses", "writing"]
+__all__ = ["exporting", "jobs", "publishing", "reading", "subclasses", "writing"]

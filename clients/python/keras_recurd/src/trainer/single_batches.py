@@ -16,7 +16,6 @@ import numpy as np
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.steps import Step, traced
 from keras_recurd.src.trainer.turns import turns_of
-from recurd._arrays import is_all_finite
 from recurd._data.samples import Run, Samples
 from recurd._tracer.graph import Graph
 from recurd._tracer.variable import reset_variables
@@ -114,13 +113,7 @@ class _Shortcut:
         """None if some value is not allowed."""
         inputs = []
         for array, (dtype, rule) in zip(arrays, self._columns):
-            if rule.allowed is None and array.dtype == dtype:
-                is_good = is_all_finite(array)
-            elif rule.allowed is not None and array.dtype.kind in "iu":
-                is_good = int(array.min()) in rule.allowed and int(array.max()) in rule.allowed
-            else:
-                is_good = not rule.is_bad(array).any()
-            if not is_good:
+            if not rule.admits(array, dtype):
                 return None
             inputs.append(array.astype(dtype, copy=False))
         return inputs

@@ -1,0 +1,1 @@
+"""Publishing a traced graph on the daemon, and predicting with it. Neither needs Keras."""
