@@ -79,7 +79,7 @@ static inline bool snapshot_write(struct workspace *workspace, const char *path,
     struct snapshot_source source;
     struct snapshot_file file;
     snapshot_file_name(&file, path);
-    bool ok = snapshot_source_open(&source, workspace, workspace->applied,
+    bool ok = snapshot_source_open(&source, workspace, NULL, workspace->applied,
                                    (struct snapshot_note){0}, error);
     for (size_t bytes, count = 0; ok && source.bytes_left > 0; count++) {
         bool is_small = count < SMALL_PIECES_AT_FIRST || source.bytes_left <= LARGE_PIECE;
