@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -31,6 +32,17 @@ def install(directory):
     if not (moved / "lib").exists():
         (moved / "lib").symlink_to("lib64")
     return moved
+
+
+def compile_c(prefix, source, *flags):
+    """As docs/c.md says to, against the library under that prefix."""
+    program = source.with_suffix("")
+    script = f"""search=$PREFIX/lib/pkgconfig:$toolchain/protobuf-c/lib/pkgconfig
+        flags=$(in_core env PKG_CONFIG_PATH="$search" pkg-config --cflags --libs recurd)
+        in_core "$triple-gcc" -Werror {shlex.join(map(str, [*flags, source, "-o", program]))} \\
+            $flags $runs -lm"""
+    shell(prefix, script)
+    return program
 
 
 def run(program, *arguments, address=""):

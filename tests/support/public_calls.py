@@ -78,3 +78,15 @@ def job_calls(job):
             for name, given in needs.items()
         ),
     ]
+
+
+def published_calls():
+    model = model_with()
+    published = model.publish("model")
+    return [
+        Call(model.publish, {"name": "model"}.copy),
+        Call(recurd.model, {"name": "model"}.copy),
+        Call(published.predict, {"x": X}.copy),
+        Call(published.predict_on_batch, {"x": X}.copy),
+        Call(published.share, dict),
+    ]

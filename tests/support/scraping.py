@@ -1,9 +1,11 @@
 """A daemon's HTTP port, as a probe or a scraper sees it, and the real tools that use a daemon."""
 
 import http.client
+import json
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 from harness import TIMEOUT_SECONDS
@@ -16,6 +18,22 @@ def tool(name):
     found = shutil.which(name, path=path)
     assert found, f"{name} is missing; ./dev test slow fetches it"
     return Path(found)
+
+
+def with_grpcurl(script, address, **environment):
+    path = f"{tool('grpcurl').parent}:{os.environ['PATH']}"
+    return subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", script],
+        env=os.environ | {"PATH": path, "RECURD_ADDRESS": address} | environment,
+        capture_output=True,
+        text=True,
+        timeout=4 * TIMEOUT_SECONDS,
+        check=False,
+    )
+
+
+def objects(output):
+    return [json.loads(each) for each in re.findall(r"(?ms)^\{$.*?^\}$", output)]
 
 
 def http_address(daemon):

@@ -12,7 +12,16 @@ import pytest
 import recurd
 from harness import TIMEOUT_SECONDS, start_python
 from job_cases import submit
-from public_calls import X, Y, data_calls, job_calls, model_calls, model_with, parameters
+from public_calls import (
+    X,
+    Y,
+    data_calls,
+    job_calls,
+    model_calls,
+    model_with,
+    parameters,
+    published_calls,
+)
 from recurd import callbacks, ops
 from small_models import small_data, small_model
 
@@ -23,6 +32,7 @@ NOT_BAD_INPUT = {
     ("job", "name"): recurd.NotFoundError,
     ("job", "owner"): (recurd.NotFoundError, recurd.AccessError),
     ("model", "best"): recurd.FailedPreconditionError,
+    ("model", "name"): recurd.NotFoundError,
     ("load_into", "best"): recurd.FailedPreconditionError,
 }
 # Each is caught, and made into one of ours, before it leaves the client.
@@ -81,6 +91,11 @@ def test_a_wrong_value_for_any_argument_is_a_value_error(part, connection, tmp_p
     else:
         calls = model_calls() if part == "a model" else data_calls()
     assert untidy_failures(calls) == []
+
+
+def test_so_is_one_for_a_published_model(make_daemon):
+    make_daemon().start().connect()
+    assert untidy_failures(published_calls()) == []
 
 
 def test_a_refusal_by_python_shows_the_call():

@@ -43,16 +43,19 @@ def test_a_model_file_opens(name, release, expected, connection):
     assert int(model.optimizer.iterations.numpy()) == (4 if "weights" in name else 12)
 
 
-@pytest.mark.parametrize("kind", ["state", "backup"])
+@pytest.mark.parametrize("kind", ["state", "backup", "state, by way of a backup"])
 def test_a_state_directory_opens_whole(kind, release, expected, make_daemon):
     flags = ["--listen", "127.0.0.1:0", "--retention", "never", "--job-retention", "never"]
     daemon = make_daemon(*flags)
     with tarfile.open(release / "stored.tar.xz") as archive:
-        members = [each for each in archive if each.name.startswith(kind)]
+        members = [each for each in archive if each.name.startswith(kind.split(",")[0])]
         archive.extractall(daemon.directory, members, filter="data")
-    if kind == "backup":
-        command = ["restore", daemon.directory / kind, "--state-dir", daemon.state_dir]
-        command += ["--keep-tokens", daemon.directory / kind]
+    backup = daemon.directory / "backup"
+    if "by way of" in kind:
+        old = daemon.state_dir.rename(daemon.directory / "old")
+        subprocess.run([binary(), "backup", backup, "--state-dir", old], check=True)
+    if "backup" in kind:
+        command = ["restore", backup, "--state-dir", daemon.state_dir, "--keep-tokens", backup]
         subprocess.run([binary(), *command], check=True)
     with Lab(daemon.start()) as lab, recurd.connect(daemon.addresses[-1], expected["token"]):
         wire = lab.with_token(expected["token"])
@@ -77,3 +80,8 @@ def test_a_state_directory_opens_whole(kind, release, expected, make_daemon):
                 values = recurd.job(name).history[score]
                 assert table.loc[name, f"best_{score}"] == min(values)
                 assert table.loc[name, f"last_{score}"] == values[-1]
+
+        recurd.job("finished").publish("forecast")
+        np.testing.assert_allclose(
+            predictions(recurd.model("forecast")), expected["trained"], atol=1e-3
+        )

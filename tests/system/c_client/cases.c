@@ -232,7 +232,8 @@ static void wait_for_a_daemon(void)
     EXPECT(recurd_check_health(connection, &error));
 }
 
-/* What follows is for a workspace whose graph takes one number and gives one. */
+/* What follows is for a workspace whose graph takes one number and gives one. Without a graph,
+ * the argument names a published model of that kind. */
 
 static Recurd__V1__TensorType *one_number(void)
 {
@@ -257,7 +258,12 @@ static bool predict(float *number, struct recurd_error **failure)
     input.type = one_number();
     input.data = (ProtobufCBinaryData){sizeof *number, (uint8_t *)number};
     Recurd__V1__PredictRequest request = RECURD__V1__PREDICT_REQUEST__INIT;
-    request.workspace_id = (char *)argument;
+    Recurd__V1__ModelName model = RECURD__V1__MODEL_NAME__INIT;
+    model.name = (char *)argument;
+    if (graph_id)
+        request.workspace_id = (char *)argument;
+    else
+        request.model = &model;
     request.graph_id = graph_id;
     request.n_inputs = 1;
     request.inputs = &inputs;

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from c_library import check_example, install, run, shell
 from fake_daemon import fake_daemon, refuse
 from harness import ROOT, wait_until
 from recurd.v1.dataset_pb2 import UploadDatasetRequest, UploadDatasetResponse
-from wire import SERVICE, Adder, Code, Wire, declaration, outputs, read
+from wire import SERVICE, Adder, Code, Scaler, Wire, declaration, outputs, read
 
 LARGE_BYTES = 6_000_004
 CODES = {each.value[0]: each for each in Code}
@@ -139,6 +140,22 @@ def test_both_paths_give_the_same_bits_and_errors(cases, daemon, wire, monkeypat
     assert by_link == answers("0")
     assert by_link[-2] == pytest.approx(3.5)
     assert by_link[3][0] == by_link[-3][0] == Code.INVALID_ARGUMENT
+
+
+def test_a_published_model_predicts_until_it_is_deleted(cases, make_daemon):
+    daemon, name = make_daemon().start(), {"name": "double"}
+    with Wire(daemon.address) as wire:
+        Scaler(wire).publish("double")
+        instance = SimpleNamespace(id=wire.call("OpenModel", model=name).workspace_id, graph_id=1)
+        with (
+            program(cases, daemon, SimpleNamespace(id="double", graph_id=0)) as by_name,
+            program(cases, daemon, instance) as by_id,
+        ):
+            assert [by_name("predict", each) for each in range(20)] == list(range(0, 40, 2))
+            assert add_on_a_stream(by_id, 4) == 8
+            wait_until(lambda: by_id("predict", 1) == 2 and by_id("has_link"), "it has a link")
+            wire.call("DeleteModel", model=name, all_versions=True)
+            assert by_name("predict")[0] == by_id("predict")[0] == Code.NOT_FOUND
 
 
 def test_a_loop_of_predictions_takes_a_link_and_outlasts_it(cases, make_daemon):

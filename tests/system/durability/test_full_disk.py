@@ -14,6 +14,7 @@ from job_cases import endless, everything, submit
 from lab import Lab, WireJob
 from small_models import assert_same_bits, small_data, small_model
 from test_durability import FOR_EVER, Disk
+from wire import Scaler
 
 pytestmark = pytest.mark.dev_only
 
@@ -69,6 +70,17 @@ def test_jobs_can_be_cancelled_and_deleted(lab):
     assert names(wire) == ["paused", "running"]
     for job in (paused, running):
         job.wait_for("CANCELLED")
+
+
+def test_a_published_model_can_be_taken_back_and_deleted(lab):
+    wire, name = lab.wire("owner"), {"name": "model"}
+    Scaler(wire).publish("model")
+    wire.call("ShareModel", model=name, everyone=True)
+    fill(lab)
+    assert not wire.call("ShareModel", model=name, everyone=True, revoke=True).model.is_public
+    fill(lab)
+    assert wire.call("DeleteModel", model=name, all_versions=True).versions == 1
+    assert list((lab.disk / "models").iterdir()) == []
 
 
 def test_a_history_that_is_larger_than_the_reserve_is_deleted(lab):

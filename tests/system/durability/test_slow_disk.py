@@ -14,7 +14,7 @@ from job_cases import checkpoints
 from lab import WireJob
 from recurd.v1.dataset_pb2 import UploadDatasetRequest
 from recurd.v1.job_pb2 import JobName
-from wire import Adder, Code, Wire, outputs, refused, store_dataset
+from wire import Adder, Code, Scaler, Wire, outputs, refused, store_dataset
 
 pytestmark = pytest.mark.dev_only
 
@@ -69,9 +69,32 @@ def keep_temporary_data(wire):
     return lambda: store_dataset(wire, data)
 
 
+def publish(wire):
+    scaler = Scaler(wire)
+    return lambda: scaler.publish("model")
+
+
+def share(wire):
+    Scaler(wire).publish("model")
+    return lambda: wire.call("ShareModel", model={"name": "model"}, everyone=True)
+
+
+def unshare(wire):
+    share(wire)()
+    return lambda: wire.call("ShareModel", model={"name": "model"}, everyone=True, revoke=True)
+
+
+def delete_model(wire):
+    Scaler(wire).publish("model")
+    return lambda: wire.call("DeleteModel", model={"name": "model"}, all_versions=True)
+
+
 @pytest.mark.parametrize(
     "prepare",
-    [create_token, revoke_token, submit, cancel, resume_device, purge, keep_temporary_data],
+    [
+        *(create_token, revoke_token, submit, cancel, resume_device, purge, keep_temporary_data),
+        *(publish, share, unshare, delete_model),
+    ],
 )
 def test_a_promise_waits_for_the_disk_and_nobody_else_does(prepare, system):
     if prepare is resume_device:

@@ -1,5 +1,6 @@
 """Every example's models, exported to ONNX, at a batch size and a length that they never saw."""
 
+import ast
 import runpy
 import sys
 
@@ -10,7 +11,9 @@ import recurd as keras
 from example_programs import programs_in
 from harness import ROOT
 from onnx_files import exported
+from tutorial import tutorial_cells
 
+EXAMPLES = ROOT / "examples"
 SHORTEST = {
     "bilstm": "--sayings 500",
     "characters": "--units 16",
@@ -36,6 +39,30 @@ def models_of(program, monkeypatch):
     return [each for each in dict.fromkeys(made) if each.built and each not in inner]
 
 
+def models_of_the_search(program, _):
+    """The search itself needs Ray."""
+    source, names = program.read_text(), {"keras": keras, "Any": object}
+    for each in ast.parse(source).body:
+        if (code := ast.unparse(each)).startswith(("WINDOW =", "def build(")):
+            exec(code, names)
+    return [names["build"]({"cell": cell, "units": 64}) for cell in ("lstm", "gru")]
+
+
+def models_of_the_tutorial(notebook, _):
+    names = {"recurd": keras}
+    for cell in tutorial_cells(notebook):
+        exec(cell.replace("recurd.connect()", ""), names)
+        if "history" in names:
+            break
+    return [names["model"]]
+
+
+MODELS_OF = dict.fromkeys(programs_in(EXAMPLES), models_of) | {
+    EXAMPLES / "search.py": models_of_the_search,
+    EXAMPLES / "tutorial.ipynb": models_of_the_tutorial,
+}
+
+
 def random_input(port):
     """Those with only a batch axis and a time axis are ids, and 0 may be their padding."""
     random = np.random.default_rng(0)
@@ -54,11 +81,11 @@ def predicted(model, inputs):
     return keras.tree.flatten(model(inputs if len(inputs) > 1 else inputs[0]))
 
 
-@pytest.mark.parametrize("program", programs_in(ROOT / "examples"), ids=lambda path: path.stem)
+@pytest.mark.parametrize("program", MODELS_OF, ids=lambda path: path.stem)
 def test_onnx_runtime_agrees(program, connection, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with monkeypatch.context() as while_it_runs:
-        models = models_of(program, while_it_runs)
+        models = MODELS_OF[program](program, while_it_runs)
     assert models
     # Keras would hold a model to the length of its Input.
     monkeypatch.setattr(

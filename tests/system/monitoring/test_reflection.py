@@ -2,9 +2,7 @@
 
 import base64
 import json
-import os
 import re
-import subprocess
 
 import numpy as np
 import pytest
@@ -14,7 +12,7 @@ from command_line import HOSTILE
 from harness import ROOT, TIMEOUT_SECONDS
 from job_cases import submit
 from recurd.v1 import service_pb2
-from scraping import tool
+from scraping import objects, with_grpcurl
 from small_models import small_data, small_model
 from wire import Code, refused
 
@@ -23,27 +21,11 @@ BY_NAME, BY_SYMBOL, EXTENSION, EXTENSION_NUMBERS, LIST = 3, 4, 5, 6, 7
 FILES, NUMBERS, SERVICES, ERROR = 4, 5, 6, 7
 
 
-def shell(script, address):
-    path = f"{tool('grpcurl').parent}:{os.environ['PATH']}"
-    return subprocess.run(
-        ["bash", "-euo", "pipefail", "-c", script],
-        env=os.environ | {"PATH": path, "RECURD_ADDRESS": address},
-        capture_output=True,
-        text=True,
-        timeout=4 * TIMEOUT_SECONDS,
-        check=False,
-    )
-
-
-def objects(output):
-    return [json.loads(each) for each in re.findall(r"(?ms)^\{$.*?^\}$", output)]
-
-
 @pytest.mark.dev_only
 @pytest.mark.parametrize("budget", ["1G", "96M"], ids=["roomy", "room for one call"])
 def test_the_page_trains_a_model_with_grpcurl(make_daemon, budget):
     script = re.search(r"(?s)## grpcurl.*?```sh\n(.*?)```", PAGE.read_text())[1]
-    result = shell(script, make_daemon("--host-memory", budget).start().address)
+    result = with_grpcurl(script, make_daemon("--host-memory", budget).start().address)
     assert result.returncode == 0, result.stderr
     assert result.stdout.splitlines()[:3] == [
         "grpc.health.v1.Health",
@@ -68,12 +50,12 @@ def test_grpcurl_follows_a_job_and_describes_everything(daemon, connection):
     job = submit(small_model(), *small_data(), batch_size=4, epochs=2, name=HOSTILE)
     request = json.dumps({"job": {"name": HOSTILE}, "follow": True})
     call = 'grpcurl -plaintext -d @ "$RECURD_ADDRESS" recurd.v1.RecurdService/WatchMetrics'
-    responses = objects(shell(f"{call} <<'END'\n{request}\nEND", daemon.address).stdout)
+    responses = objects(with_grpcurl(f"{call} <<'END'\n{request}\nEND", daemon.address).stdout)
     job.delete()
     steps = [int(point["step"]) for each in responses for point in each.get("points", [])]
     assert steps == list(range(1, 13))
     assert responses[-1]["run"]["job"]["name"] == HOSTILE
-    described = shell('grpcurl -plaintext "$RECURD_ADDRESS" describe', daemon.address).stdout
+    described = with_grpcurl('grpcurl -plaintext "$RECURD_ADDRESS" describe', daemon.address).stdout
     for method in service_pb2.DESCRIPTOR.services_by_name["RecurdService"].methods:
         assert f"rpc {method.name} " in described
 
@@ -81,7 +63,7 @@ def test_grpcurl_follows_a_job_and_describes_everything(daemon, connection):
 @pytest.mark.dev_only
 def test_reflection_on_a_port_needs_a_token(make_daemon):
     address = make_daemon(listen="127.0.0.1:0").start().address
-    result = shell('grpcurl -plaintext "$RECURD_ADDRESS" list', address)
+    result = with_grpcurl('grpcurl -plaintext "$RECURD_ADDRESS" list', address)
     assert result.returncode != 0 and "Unauthenticated" in result.stderr
 
 

@@ -7,24 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from c_library import install, shell
+from c_library import compile_c, install
 from command_line import text
 from harness import TIMEOUT_SECONDS, binary
 from job_cases import endless
 from scraping import tool
 
 C_FRAME = "#include <recurd/client.h>\n#include <stdio.h>\nint main(void)\n{{\n{}}}\n"
-
-
-def compile_c(prefix, source, *flags):
-    """As docs/c.md says to, against the library under that prefix."""
-    program = source.with_suffix("")
-    script = f"""search=$PREFIX/lib/pkgconfig:$toolchain/protobuf-c/lib/pkgconfig
-        flags=$(in_core env PKG_CONFIG_PATH="$search" pkg-config --cflags --libs recurd)
-        in_core "$triple-gcc" -Werror {shlex.join(map(str, [*flags, source, "-o", program]))} \\
-            $flags $runs -lm"""
-    shell(prefix, script)
-    return program
 
 
 class Reader:

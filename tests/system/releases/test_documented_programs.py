@@ -16,7 +16,7 @@ from lab import Lab
 from lab_page import follow_lab_page
 from manual import NOT_RUN, UPGRADES, blocks_to_run, code_blocks, examples_of, pages_of, unpack
 from page_contexts import AFTER, BEFORE
-from reader import Reader, compile_c
+from reader import Reader
 from record import RELEASES
 from tutorial import check_tutorial
 
@@ -117,7 +117,7 @@ def test_the_c_example_learns_with_either_header(release, make_daemon, tmp_path)
     client = unpack(release, tmp_path / "release") / "clients/c"
     prefix, daemon = c_library.install(tmp_path), make_daemon().start()
     for flags in [], ["-I", client / "include"]:
-        program = compile_c(prefix, client / "example/train.c", *flags)
+        program = c_library.compile_c(prefix, client / "example/train.c", *flags)
         c_library.check_example(program, daemon.address)
 
 
@@ -131,7 +131,7 @@ def test_the_c_functions_that_it_declared_still_link(release, tmp_path):
     # A declaration that no longer agrees with today's header does not compile.
     lines = ["#include <recurd/client.h>", *declarations, f"void *all[] = {{{', '.join(names)}}};"]
     (source := tmp_path / "declared.c").write_text("\n".join([*lines, "int main(void) {}"]))
-    compile_c(c_library.install(tmp_path), source)
+    c_library.compile_c(c_library.install(tmp_path), source)
 
 
 def test_each_exception_and_upgrade_is_of_something_that_a_release_showed():

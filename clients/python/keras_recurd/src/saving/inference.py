@@ -77,9 +77,10 @@ def _given(signature: Any) -> _Inputs:
         signature[0] if isinstance(signature, (list, tuple)) and len(signature) == 1 else signature
     )
     described = tree.flatten(nest)
-    if not all(getattr(x, "shape", None) is not None and hasattr(x, "name") for x in described):
+    have_shapes = [getattr(x, "shape", None) is not None and hasattr(x, "name") for x in described]
+    if not described or not all(have_shapes):
         raise InvalidArgumentError(
-            "`input_signature` holds something without a shape",
+            "`input_signature` is empty, or holds something without a shape",
             'Give one such as [keras.InputSpec(shape=(None, None, 8), dtype="float32")].',
         )
     return _with_names(nest, described)
