@@ -82,7 +82,7 @@ else()
 endif()
 
 sources(program cli cli/backup cli/certificate cli/commands cli/doctor cli/output cli/top
-        server server/auth server/config server/jobs server/metrics server/rpc
+        server server/auth server/config server/http server/jobs server/metrics server/rpc
         server/storage server/system server/transport server/workers wire
         worker worker/data worker/jobs worker/scheduling worker/streams worker/workspaces)
 add_executable(recurd main.c ${program})
@@ -94,12 +94,16 @@ target_include_directories(recurd PRIVATE ${PROJECT_SOURCE_DIR}/clients)
 set_source_files_properties(server/rpc/reflection.c PROPERTIES
   COMPILE_DEFINITIONS RECURD_DESCRIPTORS="${RECURD_DESCRIPTORS}" OBJECT_DEPENDS ${RECURD_DESCRIPTORS})
 
+file(GLOB page_files CONFIGURE_DEPENDS server/http/page/* ${PROJECT_SOURCE_DIR}/third_party/uplot/*)
+set_source_files_properties(server/http/page_files.c PROPERTIES
+  COMPILE_DEFINITIONS RECURD_ROOT="${PROJECT_SOURCE_DIR}" OBJECT_DEPENDS "${page_files}")
+
 # --http-listen loads libmicrohttpd.so.12 with dlopen, along the program's RPATH, so ldd does not
 # list it. A package must depend on it, or bundle MICROHTTPD_LIBRARY and what ldd lists for that.
 find_path(MICROHTTPD_INCLUDE_DIR microhttpd.h)
 find_library(MICROHTTPD_LIBRARY libmicrohttpd.so.12)
 if(MICROHTTPD_INCLUDE_DIR)
-  set_source_files_properties(server/metrics/http.c PROPERTIES
+  set_source_files_properties(server/http/http.c PROPERTIES
     COMPILE_OPTIONS "-idirafter;${MICROHTTPD_INCLUDE_DIR}")
   target_link_libraries(recurd PRIVATE ${CMAKE_DL_LIBS})
 else()

@@ -24,7 +24,7 @@ LAYERS = """
     clients/c/include/recurd
 
     src/server
-    src/server/rpc
+    src/server/rpc  src/server/http
     src/server/metrics
     src/server/jobs
     src/server/workers  src/server/transport

@@ -6,6 +6,7 @@ python_linters=$toolchain/python-lint/bin
 
 need_linters() {
     need_conda lint
+    need_conda biome
     need_python lint client lint
 }
 
@@ -29,6 +30,10 @@ check_ruff() {
 
 check_mypy() {
     "$python_linters/mypy"
+}
+
+check_biome() {
+    "$toolchain/biome/bin/biome" ci --error-on-warnings --colors=off
 }
 
 check_shellcheck() {
@@ -77,4 +82,5 @@ format_sources() {
     c_files | xargs -0 "$linters/clang-format" -i
     "$python_linters/ruff" check --quiet --select I --fix
     "$python_linters/ruff" format --quiet
+    "$toolchain/biome/bin/biome" check --write --linter-enabled=false >/dev/null
 }

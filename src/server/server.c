@@ -2,11 +2,11 @@
 #include "server/server.h"
 
 #include "base/log.h"
+#include "server/http/http.h"
 #include "server/jobs/expiry.h"
 #include "server/jobs/runs.h"
 #include "server/jobs/scheduler.h"
 #include "server/jobs/step_history.h"
-#include "server/metrics/http.h"
 #include "server/rpc/methods.h"
 #include "server/storage/dataset_leases.h"
 #include "server/system/restart.h"

@@ -1,6 +1,7 @@
 """Gathers the licences of bundled libraries from the conda packages that they came in."""
 
 import json
+import re
 import shutil
 from collections import defaultdict
 from pathlib import Path
@@ -14,8 +15,10 @@ PREFACE = """\
 recurd comes with these libraries, as conda-forge built them, but for their symbol tables and the
 paths in them. Each is a shared library that you may replace. Its licence is in the directory of
 its name, beside the recipe that names its source and has the patches that it was built with, where
-the licence asks for that.
+the licence asks for that. The last entry is no shared library: it is a script inside the program,
+which draws the charts of the web page.
 """
+UPLOT = Path(__file__).parents[2] / "third_party/uplot"
 
 
 def _records(prefix: Path) -> dict[Path, Path]:
@@ -50,6 +53,14 @@ def _copy_texts(package: dict[str, Any], prefix: Path, to: Path) -> None:
         shutil.copytree(info / "recipe", to / "recipe", dirs_exist_ok=True)
 
 
+def _add_uplot(to: Path) -> str:
+    """Gives its entry."""
+    (to / "uplot").mkdir(parents=True, exist_ok=True)
+    shutil.copy(UPLOT / "LICENSE", to / "uplot")
+    version = re.findall(r"\(v([\d.]+)\)", (UPLOT / "uPlot.iife.min.js").read_text())[0]
+    return f"uplot {version}: MIT\n"
+
+
 def write_licenses(libraries: dict[str, Path], toolchain: Path, to: Path) -> None:
     """Makes a directory in `to` for each package, and an index of them."""
     prefixes = {toolchain / path.relative_to(toolchain).parts[0] for path in libraries.values()}
@@ -66,4 +77,5 @@ def write_licenses(libraries: dict[str, Path], toolchain: Path, to: Path) -> Non
         _copy_texts(package, record.parents[1], to / package["name"])
         heading = f"{package['name']} {package['version']}: {package['license']}\n"
         entries.append(heading + "".join(f"    {name}\n" for name in names))
+    entries.append(_add_uplot(to))
     (to / "README").write_text("\n".join(entries))

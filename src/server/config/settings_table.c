@@ -224,7 +224,7 @@ const struct setting setting_table[] = {
      FIELD(listen),
      .help = "Where to serve. Default: a socket in the runtime directory that only you can open."},
     {"http-listen", KIND("none or HOST:PORT", parse_http_address), FIELD(http_listen), "none",
-     .help = "Where to serve /metrics, /healthz and /readyz, as plain HTTP that is open to all."},
+     .help = "Where to serve the web page, /metrics, /healthz and /readyz."},
     {"socket-mode", KIND("an octal mode such as 0660", parse_mode), FIELD(socket_mode),
      .help = "Who may open the unix socket. Default: 0666 with --listen, otherwise 0600."},
     {"auth", KIND("token or none", parse_auth), FIELD(without_auth), "token",

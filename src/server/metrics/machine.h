@@ -13,7 +13,7 @@ struct metrics_sources {
     struct host_budget *budget;
     const struct counters *counters;
     const struct datasets *datasets;
-    const struct calls *calls;
+    struct calls *calls;
     const struct stream_slots *streams;
     struct devices *devices;
     const struct job_queue *jobs;

@@ -100,7 +100,12 @@ static void message_sent(void *owner, bool ok)
 
 static void send_slice(struct call *call, grpc_slice slice)
 {
-    if (!call->finished) {
+    struct direct_answer *direct = call->direct;
+    if (!call->finished && direct) {
+        direct->response = message_unpack(direct->type, GRPC_SLICE_START_PTR(slice),
+                                          GRPC_SLICE_LENGTH(slice), direct->pool, direct->error);
+        call->finished = true;
+    } else if (!call->finished) {
         call->active_at = call_now(call);
         call->outgoing = grpc_raw_byte_buffer_create(&slice, 1);
         grpc_op send = {.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {call->outgoing}};
@@ -157,6 +162,10 @@ void call_finish(struct call *call, const struct error *error)
     if (call->finished)
         return;
     call->finished = true;
+    if (call->direct && error)
+        *call->direct->error = *error;
+    if (call->direct)
+        return;
     call->active_at = call_now(call);
     count_call(call->calls->counters, error);
     if (error)
@@ -247,6 +256,29 @@ size_t flatten_message(grpc_byte_buffer *message, uint8_t *to)
     return bytes;
 }
 
+/* `request` is NULL if it could not be read, and `error` then says why. */
+static void start_handler(struct call *call, const void *request, struct error *error)
+{
+    size_t state_bytes = call->method->state_bytes;
+    call->state = request && state_bytes > 0 ? calloc(1, state_bytes) : NULL;
+    call->started = request && (call->state || state_bytes == 0);
+    if (request && !call->started)
+        (void)FAIL_OUT_OF_MEMORY(error);
+    if (!call->started || !call->method->start(call, request, error))
+        call_finish(call, error);
+}
+
+bool call_directly(struct calls *calls, const struct method *method, struct caller caller,
+                   const void *request, struct direct_answer *answer)
+{
+    struct call call = {calls, calls->server, .method = method, .caller = caller, .direct = answer};
+    struct error error;
+    start_handler(&call, request, &error);
+    assert(call.finished && !method->destroy);
+    free(call.state);
+    return answer->response != NULL;
+}
+
 static void start_method(struct call *call, grpc_byte_buffer *message)
 {
     struct error error;
@@ -259,13 +291,7 @@ static void start_method(struct call *call, grpc_byte_buffer *message)
     else
         error_set(&error, ERROR_INVALID, "Send one message of at most 512 KiB.",
                   "The call ended before its first message");
-    size_t state_bytes = call->method->state_bytes;
-    call->state = request && state_bytes > 0 ? calloc(1, state_bytes) : NULL;
-    call->started = request && (call->state || state_bytes == 0);
-    if (request && !call->started)
-        (void)FAIL_OUT_OF_MEMORY(&error);
-    if (!call->started || !call->method->start(call, request, &error))
-        call_finish(call, &error);
+    start_handler(call, request, &error);
     pool_clear(&pool);
 }
 

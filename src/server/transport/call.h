@@ -3,6 +3,7 @@
 #ifndef RECURD_SERVER_TRANSPORT_CALL_H
 #define RECURD_SERVER_TRANSPORT_CALL_H
 
+#include "memory/pool.h"
 #include "server/auth/identity.h"
 #include "server/system/counters.h"
 #include "server/transport/connections.h"
@@ -64,6 +65,14 @@ struct calls {
     size_t message_bytes;
 };
 
+/* Where the first response of a call that did not come by gRPC goes. */
+struct direct_answer {
+    const ProtobufCMessageDescriptor *type;
+    struct pool *pool;
+    void *response; /* in the pool; NULL if the call failed */
+    struct error *error;
+};
+
 struct call {
     struct calls *calls;
     struct server *server;
@@ -71,6 +80,7 @@ struct call {
     const struct method *method;
     struct caller caller;
     void *state; /* the handler's; zeroed before `start`, and freed after `destroy` */
+    struct direct_answer *direct; /* if set, the call has no connection and no handle */
     grpc_call *handle;
     grpc_call_details details;
     grpc_metadata_array metadata;
@@ -104,6 +114,10 @@ struct call {
 
 /* Holds one reference, and has not yet arrived. NULL if there is no memory. */
 struct call *call_new(struct calls *calls, struct connection *connection);
+/* Runs a handler without gRPC, as far as its first response. It must be one that responds in
+ * `start` and keeps nothing of the call. */
+bool call_directly(struct calls *calls, const struct method *method, struct caller caller,
+                   const void *request, struct direct_answer *answer);
 /* For a call that has arrived: has its handler told if the client goes. */
 void call_watch_for_close(struct call *call);
 /* Keeps it in memory until call_release, even if it ends meanwhile. */

@@ -1,6 +1,7 @@
 #include "server/transport/connections.h"
 
 #include "base/link_signals.h"
+#include "server/transport/tls.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -162,8 +163,8 @@ static void begin_handshake(struct connection *connection, int socket)
     /* Meanwhile the relay sees a client hang up, after it has read why. */
     uv_poll_stop(&connection->poll);
     connection->admitted_at = uv_now(connections->loop);
-    connection->relay = tls_relay_start(connections->loop, connections->listeners->tls, socket,
-                                        &events, connection);
+    connection->relay = tls_relay_start(connections->loop, connections->listeners->tls, TLS_HTTP_2,
+                                        socket, &events, connection);
     if (!connection->relay)
         cut(connection);
 }

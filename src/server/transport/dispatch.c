@@ -8,7 +8,7 @@
 
 #define MAX_LOGIN_MILLISECONDS 10000
 
-static const struct method *find_method(const struct calls *calls, grpc_slice path)
+const struct method *dispatch_find_method(const struct calls *calls, grpc_slice path)
 {
     for (const struct method *const *table = calls->methods; *table; table++)
         for (const struct method *method = *table; method->path; method++)
@@ -76,7 +76,7 @@ static void call_arrived(void *owner, bool ok)
         call->has_arrived = call->connection->has_called = true;
         call->connection->calls++;
         call->active_at = call_now(call);
-        call->method = find_method(call->calls, call->details.method);
+        call->method = dispatch_find_method(call->calls, call->details.method);
         call_watch_for_close(call);
         if (call->method)
             identify_and_admit(call);

@@ -5,6 +5,8 @@
 
 #include "server/transport/call.h"
 
+/* NULL if the daemon has none with that path. */
+const struct method *dispatch_find_method(const struct calls *calls, grpc_slice path);
 /* Waits for one more call on the connection. */
 void dispatch_accept(struct calls *calls, struct connection *connection);
 

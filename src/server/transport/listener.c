@@ -127,9 +127,19 @@ static bool add_addresses(struct listener *listener, struct addrinfo *found, in_
 
 static bool is_loopback(const struct sockaddr *name)
 {
-    if (name->sa_family == AF_INET6)
-        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)name)->sin6_addr);
-    return ntohl(((const struct sockaddr_in *)name)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+    if (name->sa_family != AF_INET6)
+        return ntohl(((const struct sockaddr_in *)name)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+    const struct in6_addr *address = &((const struct sockaddr_in6 *)name)->sin6_addr;
+    return IN6_IS_ADDR_LOOPBACK(address) ||
+           (IN6_IS_ADDR_V4MAPPED(address) && address->s6_addr[12] == IN_LOOPBACKNET);
+}
+
+bool peer_is_loopback(int socket)
+{
+    struct sockaddr_storage name = {0};
+    socklen_t length = sizeof name;
+    return getpeername(socket, (struct sockaddr *)&name, &length) == 0 &&
+           is_loopback((struct sockaddr *)&name);
 }
 
 /* Judges the addresses that the name stands for, before any is bound. */
@@ -288,7 +298,7 @@ static bool open_default(struct listeners *listeners, const struct settings *set
 static bool open_tls(struct listeners *listeners, const struct settings *settings,
                      struct error *error)
 {
-    bool has_port = false;
+    bool has_port = settings->http_listen != NULL;
     for (size_t i = 0; i < settings->listen.count; i++)
         has_port |= !is_unix_address(settings->listen.items[i]);
     if (!has_port || !settings->tls.certificate)
@@ -303,10 +313,10 @@ bool listeners_open(struct listeners *listeners, const struct settings *settings
                     struct error *error)
 {
     struct addresses addresses = settings->listen;
-    if (addresses.count == 0)
-        return open_default(listeners, settings, loop, error);
     if (!open_tls(listeners, settings, error))
         return false;
+    if (addresses.count == 0)
+        return open_default(listeners, settings, loop, error);
     for (; listeners->count < addresses.count; listeners->count++) {
         if (!open_one(&listeners->items[listeners->count], addresses.items[listeners->count],
                       settings, loop, error)) {

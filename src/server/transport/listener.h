@@ -38,7 +38,7 @@ struct listeners {
 /* In the order of --listen. On failure there is nothing to close. */
 bool listeners_open(struct listeners *listeners, const struct settings *settings, uv_loop_t *loop,
                     struct error *error);
-/* One TCP port for what is open to all, so it may be anywhere without TLS. */
+/* One TCP port, which may be anywhere without TLS: its server decides what it tells whom. */
 bool listeners_open_plain(struct listeners *listeners, const char *address, uv_loop_t *loop,
                           struct error *error);
 /* Calls `on_arrival`, with `owner` as the handle's data, while a connection waits; NULL pauses. */
@@ -46,6 +46,8 @@ void listeners_watch(struct listeners *listeners, uv_poll_cb on_arrival, void *o
 const struct listener *listeners_find(const struct listeners *listeners, const uv_poll_t *poll);
 /* A connected socket, or -1 with errno set. */
 int listener_accept(const struct listener *listener, const uv_poll_t *poll);
+/* Of a TCP connection. */
+bool peer_is_loopback(int socket);
 void listeners_close(struct listeners *listeners);
 
 #endif

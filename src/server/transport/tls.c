@@ -21,12 +21,12 @@ static const char *first_reason(void)
     return reason ? reason : "unknown cause";
 }
 
-static int choose_http2(SSL *session, const unsigned char **chosen, unsigned char *chosen_bytes,
-                        const unsigned char *offered, unsigned offered_bytes, void *unused)
+static int choose_protocol(SSL *session, const unsigned char **chosen, unsigned char *chosen_bytes,
+                           const unsigned char *offered, unsigned offered_bytes, void *unused)
 {
-    (void)session, (void)unused;
-    static const unsigned char http2[] = {2, 'h', '2'};
-    int outcome = SSL_select_next_proto((unsigned char **)chosen, chosen_bytes, http2, sizeof http2,
+    (void)unused;
+    const unsigned char *ours = SSL_get_app_data(session);
+    int outcome = SSL_select_next_proto((unsigned char **)chosen, chosen_bytes, ours, 1u + ours[0],
                                         offered, offered_bytes);
     return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
@@ -46,7 +46,7 @@ static bool set_terms(SSL_CTX *context)
     SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION);
     SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_max_cert_list(context, MAX_CLIENT_CHAIN_BYTES);
-    SSL_CTX_set_alpn_select_cb(context, choose_http2, NULL);
+    SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
     SSL_CTX_set_default_passwd_cb(context, give_no_passphrase);
     return SSL_CTX_set_num_tickets(context, 0) &&
            SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION) &&
@@ -95,6 +95,15 @@ SSL_CTX *tls_load(const struct tls_files *files, struct error *error)
               load_client_authority(context, files->client_authority, error)))
         return context;
     SSL_CTX_free(context);
+    return NULL;
+}
+
+SSL *tls_new_session(SSL_CTX *context, const char *protocol)
+{
+    SSL *session = SSL_new(context);
+    if (session && SSL_set_app_data(session, (void *)protocol))
+        return session;
+    SSL_free(session);
     return NULL;
 }
 
@@ -159,7 +168,7 @@ bool tls_explain_failure(const SSL *session, struct error *error)
                   "A client broke off the TLS handshake: %s",
                   hung_up ? "it hung up" : first_reason());
     else
-        error_set(error, ERROR_INVALID, "Clients need TLS 1.2 or later, and HTTP/2.",
+        error_set(error, ERROR_INVALID, "Clients need TLS 1.2 or later, and HTTP/2 for gRPC.",
                   "A TLS handshake failed: %s", first_reason());
     return true;
 }

@@ -281,8 +281,8 @@ static void note_peer(struct tls_relay *relay)
         text_copy(relay->peer, sizeof relay->peer, "unknown");
 }
 
-struct tls_relay *tls_relay_start(uv_loop_t *loop, SSL_CTX *context, int socket,
-                                  const struct tls_relay_events *events, void *owner)
+struct tls_relay *tls_relay_start(uv_loop_t *loop, SSL_CTX *context, const char *protocol,
+                                  int socket, const struct tls_relay_events *events, void *owner)
 {
     struct tls_relay *relay = calloc(1, sizeof *relay);
     if (!relay) {
@@ -293,7 +293,7 @@ struct tls_relay *tls_relay_start(uv_loop_t *loop, SSL_CTX *context, int socket,
     relay->owner = owner;
     relay->client.socket = socket;
     relay->plain.socket = relay->far_end = -1;
-    relay->session = SSL_new(context);
+    relay->session = tls_new_session(context, protocol);
     if (!relay->session || !SSL_set_fd(relay->session, socket) || !open_pair(relay) ||
         !open_side(relay, &relay->client, loop) || !open_side(relay, &relay->plain, loop)) {
         tls_relay_close(relay);

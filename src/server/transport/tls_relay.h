@@ -22,9 +22,10 @@ struct tls_relay_events {
     void (*on_end)(void *owner);
 };
 
-/* Takes over the socket, even if it returns NULL. No event comes before it has returned. */
-struct tls_relay *tls_relay_start(uv_loop_t *loop, SSL_CTX *context, int socket,
-                                  const struct tls_relay_events *events, void *owner);
+/* Takes over the socket, even if it returns NULL. No event comes before it has returned. tls.h has
+ * the protocols. */
+struct tls_relay *tls_relay_start(uv_loop_t *loop, SSL_CTX *context, const char *protocol,
+                                  int socket, const struct tls_relay_events *events, void *owner);
 /* Whether it holds something that the client has not yet taken. */
 bool tls_relay_has_unsent(const struct tls_relay *relay);
 /* Ends, perhaps at once, when the plain socket has been closed and all from it has been sent. */

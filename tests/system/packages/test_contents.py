@@ -102,6 +102,9 @@ def test_every_bundled_library_has_its_licence(prefix):
         words = "".join(file.read_text(errors="replace") for file in texts).lower()
         assert "warranty" in words or "warranties" in words or "blessing" in heading, heading
     assert covered == {file.name for file in prefix.glob("lib/recurd/*.so*")}
+    name, version, _ = heading.split()
+    assert name == "uplot"
+    assert f"uPlot (v{version.rstrip(':')})".encode() in (prefix / "bin/recurd").read_bytes()
 
 
 def test_the_tarball_is_one_directory_of_roots_that_nobody_else_may_change(packages):

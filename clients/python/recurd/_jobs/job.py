@@ -22,6 +22,7 @@ from recurd._jobs.notebook_views import job_view, jobs_view
 from recurd._jobs.points import Point, as_points
 from recurd._jobs.status import JobHistory, JobStatus
 from recurd._jobs.submission import Submission
+from recurd._jobs.to_mlflow import Exporter
 from recurd._published.model import PublishedModel, checked_model_name
 from recurd._reporting import briefly, warn
 from recurd._text import plain
@@ -120,6 +121,14 @@ class JobList(list["Job"]):
         is_shared = len({each.owner for each in self}) > 1
         labels = (f"{x.owner}/{x.name}" if is_shared else x.name for x in self)
         return plot_of({label: x.history._series() for label, x in zip(labels, self)}, scores)
+
+    @briefly
+    def export_mlflow(
+        self, experiment: str = "recurd", tracking_uri: str | None = None
+    ) -> list[str]:
+        """Makes a run of each job in MLflow, or brings its run up to date. Gives the runs' ids."""
+        exporter = Exporter(experiment, tracking_uri)
+        return [exporter.export(each._calls.replay(each._id)) for each in self]
 
     def _repr_html_(self) -> str:
         return jobs_view([JobStatus.of(each._last_seen) for each in self])
@@ -330,6 +339,11 @@ class Job:
         )
         epochs = [epoch for each in events for epoch in each.epochs]
         export(directory, events[-1].job.submitted_at, epochs)
+
+    @briefly
+    def export_mlflow(self, experiment: str = "recurd", tracking_uri: str | None = None) -> str:
+        """Makes a run of it in MLflow, or brings its run up to date. Gives the run's id."""
+        return Exporter(experiment, tracking_uri).export(self._calls.replay(self._id))
 
     def _place(self) -> tuple[str, str, str]:
         return self._connection.address, self.owner, self.name

@@ -1,8 +1,9 @@
-/* --http-listen: /metrics, /healthz and /readyz. libmicrohttpd speaks HTTP, on the loop's thread,
- * so an answer also shows that the loop is turning. It is loaded only if the flag is given, because
- * it brings a TLS library of its own, which is never used. */
-#ifndef RECURD_SERVER_METRICS_HTTP_H
-#define RECURD_SERVER_METRICS_HTTP_H
+/* --http-listen. clients.h accepts connections, libmicrohttpd speaks HTTP on them, and routes.h
+ * answers. All run on the loop's thread, so an answer also shows that the loop is turning. The
+ * library is loaded only if the flag is given, because it brings a TLS library of its own, which is
+ * never used. */
+#ifndef RECURD_SERVER_HTTP_HTTP_H
+#define RECURD_SERVER_HTTP_HTTP_H
 
 #include "server/metrics/machine.h"
 
