@@ -18,10 +18,8 @@ PATHS = [
     "/api/WatchJob?job.name=seed&job.owner={user}&first_epoch=1",
     "/api/WatchMetrics?job.name=seed&first_step=2&follow=true",
 ]
-WORDS = [
-    *"job job.name job.job page follow workspace_id true . & = %00 %ff % + ? #".split(),
-    "x" * 300,
-]
+WORDS = ["job", "job.name", "job.job", "page", "follow", "workspace_id", "true", "x" * 300]
+WORDS += ["%00", "%ff", *".&=%+?#"]
 
 
 def edit_request(rng, request):

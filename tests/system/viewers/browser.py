@@ -139,10 +139,11 @@ class Browser(contextlib.AbstractContextManager):
         """Those of the page's palette, by number, that a chart's canvas holds."""
         script = """const canvas = document.querySelector(arguments[0] + " canvas");
             if (!canvas?.width) return [];
-            const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-            const pixels = new Set();
+            const { width, height } = canvas;
+            const { data } = canvas.getContext("2d").getImageData(0, 0, width, height);
+            const [pixels, view] = [new Set(), new DataView(data.buffer)];
             for (let at = 0; at < data.length; at += 4)
-                if (data[at + 3] === 255) pixels.add(data[at] << 16 | data[at + 1] << 8 | data[at + 2]);
+                if (data[at + 3] === 255) pixels.add(view.getUint32(at) >>> 8);
             const style = getComputedStyle(document.body);
             return [...Array(10).keys()].filter((color) =>
                 pixels.has(parseInt(style.getPropertyValue(`--color-${color}`).slice(1), 16)));"""

@@ -13,7 +13,7 @@ _SIOCSIFFLAGS, _SIOCSIFADDR, _IFF_UP = 0x8914, 0x8916, 1
 
 @pytest.fixture(scope="session", autouse=True)
 def own_network():
-    """The interface gets a second address, which neither the daemon nor a browser takes for local."""
+    """The interface gets a second address, which the daemon and a browser take for remote."""
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this by ./dev test viewers"
     address = struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, socket.inet_aton(OTHER_MACHINE))
     with socket.socket() as handle:

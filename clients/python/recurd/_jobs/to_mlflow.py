@@ -104,8 +104,8 @@ class Exporter:
         self._client.log_batch(run.info.run_id, params=fresh, synchronous=True)
         if changed := [key for key, x in params.items() if logged.get(key, x) != x]:
             warn(
-                f"Job {job.name!r} has new values for {', '.join(changed)}, but MLflow cannot change "
-                f"a run's parameters. Delete the run {run.info.run_id} there, and export it again."
+                f"Job {job.name!r} has new values for {', '.join(changed)}, but MLflow cannot "
+                f"change a run's parameters. Delete the run {run.info.run_id}, and export again."
             )
 
     def _log_scores(self, run: Any, history: Sequence[WatchJobResponse]) -> None:
