@@ -16,6 +16,7 @@ import numpy as np
 from recurd._arrays import converted_blocks
 from recurd._transport import garbage, rollback
 from recurd._transport.connection import Connection
+from recurd._transport.definitions import Graphs, InitialValue, Variables
 from recurd._transport.discovery import current_connection
 from recurd._transport.link_commands import MAX_VARIABLES, LinkCommand
 from recurd._transport.links import IDLE_SECONDS, Link, Links
@@ -31,13 +32,10 @@ from recurd._transport.stream import (
     say_notices,
 )
 from recurd._types import ELEMENT_BYTES, Array, TensorType
-from recurd.errors import AbortedError, Error, NotFoundError, UnsupportedError
+from recurd.errors import AbortedError, Error, UnsupportedError
 from recurd.v1 import graph_pb2, service_pb2
 from recurd.v1.stream_pb2 import Batches, Command, VariableNames
 
-InitialValue = Callable[[], Array]
-
-_MAX_GRAPHS = 48  # The daemon keeps 64, and a lost reply can leave it one that we do not know.
 _MAX_FORMATS = 64
 _LARGE_BYTES = 8 << 20
 # Training takes several times the weights' memory. Dropped models may stay in a small part of it.
@@ -67,18 +65,7 @@ class Workspace:
         # The session whose stream is open.
         self.holder: Session | None = None
         self._connection: Connection | None = None
-        self._types: dict[str, TensorType] = {}
-        self._undeclared: list[str] = []
-        self._declaring: list[list[str]] = []
-        # What was declared after the first variables, and may be missing from a snapshot.
-        self._added: list[list[str]] = []
-        self._added_values: dict[str, InitialValue] = {}
-        self._has_variables = False
-        self._unwritten: dict[str, InitialValue] = {}
-        # The least recently used comes first.
-        self._graphs: dict[Hashable, int] = {}
-        self._stale_graphs: list[int] = []
-        self._assigning_graphs: set[int] = set()
+        self._variables, self._graphs = Variables(), Graphs()
         # Resets wait for the next command: a loop of fit and reset_states makes one call a turn.
         self._unsent_resets: set[str] = set()
         self._unconfirmed_resets: deque[tuple[int, set[str]]] = deque()
@@ -103,22 +90,14 @@ class Workspace:
     def add_variable(self, name: str, kind: TensorType, initial: InitialValue | None) -> None:
         """Adds a variable, or starts an existing one afresh. With no `initial` it holds zeros."""
         with self.lock:
-            if name not in self._types:
-                self._types[name] = kind
-                self._undeclared.append(name)
-            elif not initial:
-                self._unwritten.pop(name, None)
-                self._added_values.pop(name, None)
-                self._unsent_resets.add(name)
-            assert self._types[name] == kind
             if initial:
                 self._unsent_resets.discard(name)
-                self._unwritten[name] = initial
-                if self._has_variables:
-                    self._added_values[name] = initial
+            elif self.has_variable(name):
+                self._unsent_resets.add(name)
+            self._variables.add(name, kind, initial)
 
     def has_variable(self, name: str) -> bool:
-        return name in self._types
+        return name in self._variables.types
 
     def reset(self, names: Iterable[str]) -> None:
         with self.lock:
@@ -143,14 +122,13 @@ class Workspace:
             session.send(*self._writing(values))
             session.finish(may_keep=True)
             for name in values:
-                self._unwritten.pop(name, None)
+                self._variables.unwritten.pop(name, None)
 
     def graph_id(self, key: Hashable, build: Callable[[], graph_pb2.Graph]) -> int:
         """The daemon's number for the graph known by `key`, which `build` makes the first time."""
         with self.lock:
             self._refuse_if_lost()
-            self._graphs[key] = self._graphs.pop(key, 0) or self._create_graph(build())
-            return self._graphs[key]
+            return self._graphs.find(key) or self._create_graph(key, build())
 
     def run(
         self,
@@ -238,22 +216,16 @@ class Workspace:
             old, connection = self.id, self.connection()
             self._create(connection)
             connection.leases.drop(old)
-            self._undeclared, self._declaring, self._added = list(self._types), [], []
-            self._has_variables = self.is_gone = False
-            for stale in (
-                self._added_values,
-                self._stale_graphs,
-                self._graphs,
-                self._unconfirmed_resets,
-            ):
-                stale.clear()
+            self._variables.start_afresh()
+            self._graphs, self.is_gone = Graphs(), False
+            self._unconfirmed_resets.clear()
             self._applied, self._changed_at, self._position_known = 0, 0, True
 
     # What follows is for sessions, which hold the lock.
 
     @property
     def has_unsent_variables(self) -> bool:
-        return bool(self._undeclared or self._declaring or self._unwritten)
+        return self._variables.has_unsent
 
     @property
     def has_unsent_resets(self) -> bool:
@@ -268,13 +240,13 @@ class Workspace:
         connection = self._declare()
         if not self._position_known:
             self._relearn_position(connection)
-        if self._unwritten.keys() - overwriting:
+        if self._variables.unwritten.keys() - overwriting:
             with contextlib.closing(self._stream(connection)) as stream:
                 self._changed_at = math.inf
-                for name, initial in self._unwritten.items():
+                for name, initial in self._variables.unwritten.items():
                     stream.send(*self._writing({name: initial()}))
                 stream.finish()
-            self._unwritten.clear()
+            self._variables.unwritten.clear()
             self.note_finished(stream)
         self.holder = holder
         return self._kept_stream(connection, datasets) or self._stream(connection, datasets)
@@ -287,7 +259,7 @@ class Workspace:
     def note_command(self, last_sequence: int, command: Command) -> None:
         """Before it is sent. One that changes variables may grow, so its end is not yet known."""
         only_reads = command.HasField("read_variables") or (
-            command.HasField("evaluate") and command.evaluate.graph_id not in self._assigning_graphs
+            command.HasField("evaluate") and command.evaluate.graph_id not in self._graphs.assigning
         )
         self._changed_at = min(self._changed_at, last_sequence) if only_reads else math.inf
 
@@ -318,10 +290,8 @@ class Workspace:
             raise rollback.nothing_lost() from None
 
     def _doubt_definitions(self) -> None:
-        """The snapshot that it went back to may predate the graphs, and some variables."""
-        self._stale_graphs += self._graphs.values()
-        self._graphs.clear()
-        self._declaring += [each for each in self._added if each not in self._declaring]
+        self._graphs.doubt()
+        self._variables.doubt()
 
     def _refuse_if_lost(self) -> None:
         # A new error each time, since a traceback would keep the model alive.
@@ -352,7 +322,7 @@ class Workspace:
                 return [written[name].copy() for name in names]
             self._changed_at = min(self._changed_at, self._applied)
             arrays: list[Array] = []
-            types = [self._types[name] for name in names]
+            types = [self._variables.types[name] for name in names]
             self._transfer(link, lambda call: arrays.extend(call.read(names, types)))
             return arrays
 
@@ -368,7 +338,9 @@ class Workspace:
                 return self._transfer(link, lambda call: call.write(names, blocks, total))
 
             def write(call: LinkCommand) -> None:
-                copies = {x: np.array(values[x], self._types[x].dtype, order="C") for x in names}
+                copies = {
+                    x: np.array(values[x], self._variables.types[x].dtype, order="C") for x in names
+                }
                 call.write(names, copies.values(), total)
                 link.written = call.last_sequence, copies
 
@@ -391,7 +363,7 @@ class Workspace:
         return True
 
     def _link_for(self, names: list[str]) -> Link | None:
-        is_usual = 0 < len(names) <= MAX_VARIABLES and self._types.keys() >= set(names)
+        is_usual = 0 < len(names) <= MAX_VARIABLES and self._variables.types.keys() >= set(names)
         return self._idle_link() if is_usual and not self._unsent_resets else None
 
     def _idle_link(self) -> Link | None:
@@ -456,7 +428,11 @@ class Workspace:
         group: list[str] = []
         total = 0
         for name in names:
-            size = ELEMENT_BYTES * self._types[name].size if name in self._types else _GROUP_BYTES
+            size = (
+                ELEMENT_BYTES * self._variables.types[name].size
+                if name in self._variables.types
+                else _GROUP_BYTES
+            )
             if group and (total + size > _GROUP_BYTES or len(group) == _GROUP_VARIABLES):
                 yield group
                 group, total = [], 0
@@ -496,7 +472,7 @@ class Workspace:
             stream.finish()
         self._confirm_resets(stream.applied)
         for sequence, names in self._unconfirmed_resets:
-            self._unsent_resets |= names - self._unwritten.keys()
+            self._unsent_resets |= names - self._variables.unwritten.keys()
             # A fit begins by zeroing its metrics. If only that is lost, doing it again is enough.
             needed -= sequence == needed > stream.applied
         self._unconfirmed_resets.clear()
@@ -511,25 +487,11 @@ class Workspace:
             )
             self._refuse_if_lost()
 
-    def _create_graph(self, graph: graph_pb2.Graph) -> int:
+    def _create_graph(self, key: Hashable, graph: graph_pb2.Graph) -> int:
         self._suspend_session()
-        if len(self._graphs) >= _MAX_GRAPHS:
-            self._stale_graphs.append(self._graphs.pop(next(iter(self._graphs))))
         with self._noting_failure():
             self.connection().links.check(self.id)
-            transport = self._declare()._service()
-            while self._stale_graphs:
-                stale = service_pb2.DeleteGraphRequest(
-                    workspace_id=self.id, graph_id=self._stale_graphs.pop()
-                )
-                self._assigning_graphs.discard(stale.graph_id)
-                with contextlib.suppress(NotFoundError):
-                    transport.delete_graph(stale)
-            request = service_pb2.CreateGraphRequest(workspace_id=self.id, graph=graph)
-            graph_id = transport.create_graph(request).graph_id
-        if any(node.operation in ("assign", "increment") for node in graph.nodes):
-            self._assigning_graphs.add(graph_id)
-        return graph_id
+            return self._graphs.create(self._declare()._service(), self.id, key, graph)
 
     def _format_for(self, graph_id: int, inputs: Sequence[Array]) -> StepFormat:
         key = self.id, graph_id, *[(each.shape, each.dtype) for each in inputs]
@@ -589,31 +551,15 @@ class Workspace:
         self.note_finished(stream)
 
     def _declare(self) -> Connection:
-        """Comes before any initial value is computed, so a model too large is refused at once."""
         connection = self.connection()
-        if self._undeclared:
-            if self._has_variables:
-                self._added.append(self._undeclared)
-            self._declaring.append(self._undeclared)
-            self._undeclared, self._has_variables = [], True
-        while self._declaring:
-            names = self._declaring[0]
-            request = service_pb2.CreateVariablesRequest(workspace_id=self.id)
-            for name in names:
-                request.variables.add(name=name, type=self._types[name].message())
-            # They exist if only the reply was lost, or if the snapshot had them after all.
-            with contextlib.suppress(AlreadyExistsError):
-                connection._service().create_variables(request)
-                for name in self._added_values.keys() & names:
-                    self._unwritten.setdefault(name, self._added_values[name])
-            del self._declaring[0]
+        self._variables.declare(connection._service, self.id)
         return connection
 
     def _create(self, connection: Connection) -> Connection:
         transport = connection._service()
         # The memory of a model dropped a moment ago may be needed for this one.
         if connection.leases.has_held:
-            size = sum(ELEMENT_BYTES * each.size for each in self._types.values())
+            size = self._variables.size_bytes
             garbage.collect(is_urgent=size >= _LARGE_BYTES and _is_short_of_room(transport, size))
         connection.leases.wait_for_deletions()
         workspace = transport.create_workspace(service_pb2.CreateWorkspaceRequest()).workspace
@@ -627,4 +573,4 @@ class Workspace:
 
     def _blocks(self, values: Mapping[str, Array]) -> Iterator[Array]:
         for name, array in values.items():
-            yield from converted_blocks(array, self._types[name].dtype)
+            yield from converted_blocks(array, self._variables.types[name].dtype)
