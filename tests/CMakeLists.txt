@@ -6,6 +6,7 @@ endif()
 if(RECURD_SANITIZE)
   add_subdirectory(system/fuzz)
 endif()
+add_subdirectory(system/fuzz/engine)
 
 # test_program(SOURCE...): a program that is named after its first source.
 function(test_program source)

@@ -99,3 +99,14 @@ build_sanitized() {
     configure build/sanitize ON -DRECURD_SANITIZE=ON
     compile build/sanitize "$@"
 }
+
+# Little optimization, since CI spends longer on this build than on its trials.
+build_engine_fuzzers() {
+    local core=$toolchain/core
+    need_conda fuzz
+    configure build/fuzz OFF -DRECURD_FUZZ=ON -DRECURD_SANITIZE=ON -DRECURD_WERROR=OFF \
+        -DCMAKE_C_COMPILER="$toolchain/fuzz/bin/clang-21" -DCMAKE_BUILD_TYPE=None \
+        -DCMAKE_SYSROOT="$core/$triple/sysroot" -DCMAKE_C_COMPILER_TARGET="$triple" \
+        -DCMAKE_C_COMPILER_EXTERNAL_TOOLCHAIN="$core" -DCMAKE_C_FLAGS="-O1 -gline-tables-only"
+    compile build/fuzz fuzz_graphs fuzz_snapshots
+}

@@ -75,7 +75,16 @@ suite_sanitize() {
 suite_fuzz() {
     need_test_python
     build_sanitized recurd
-    RECURD_BINARY=$PWD/build/sanitize/recurd "$test_python" -m pytest tests/system/fuzz "$@"
+    RECURD_BINARY=$PWD/build/sanitize/recurd "$test_python" -m pytest tests/system/fuzz \
+        --ignore tests/system/fuzz/engine "$@"
+}
+
+suite_fuzz-engine() {
+    need_test_python
+    build_for_this_machine
+    build_engine_fuzzers
+    RECURD_FUZZERS=$PWD/build/fuzz RECURD_LLVM=$toolchain/fuzz/bin \
+        "$test_python" -m pytest tests/system/fuzz/engine -o faulthandler_timeout=0 "$@"
 }
 
 suite_soak() {

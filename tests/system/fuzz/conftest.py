@@ -19,6 +19,11 @@ def rng():
 
 
 @pytest.fixture
+def long_seconds():
+    return SECONDS
+
+
+@pytest.fixture
 def is_long():
     return SECONDS > 0
 
