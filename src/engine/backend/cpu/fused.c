@@ -171,7 +171,7 @@ static void compute(const struct interpreter *it, const struct fused_step *step,
 {
     const struct run in[] = {it->registers[step->in[0]], it->registers[step->in[1]],
                              it->registers[step->in[2]]};
-    const float *parameters = it->program->constants + step->in[3] - FUSED_REGISTERS;
+    const float *parameters = it->program->constants + GREATER(step->in[3] - FUSED_REGISTERS, 0);
     const ptrdiff_t width = it->program->width;
     switch (step->kind) {
     case FUSED_EXPAND:

@@ -3,6 +3,8 @@
 import itertools
 import struct
 
+from google.protobuf import text_format
+
 from conversations import Player
 from recurd.v1.graph_pb2 import Graph
 from recurd.v1.service_pb2 import EstimateMemoryRequest
@@ -101,8 +103,21 @@ def graph_trials(conversations):
                         yield bytes([next(ways)]) + trial
 
 
+def _on_one_line(message):
+    return text_format.MessageToString(message, as_one_line=True, use_short_repeated_primitives=True)
+
+
 def describe_graph_trial(trial):
-    return f"way: {trial[0]:#x}\n{EstimateMemoryRequest.FromString(trial[1:])}"
+    request, lines = EstimateMemoryRequest.FromString(trial[1:]), [f"way: {trial[0]:#x}"]
+    lines += [f"variable {_on_one_line(each)}" for each in request.variables]
+    lines += [f"input {_on_one_line(each)}" for each in request.graph.inputs]
+    for number, part in [*enumerate(request.graph.subgraphs), (None, request.graph)]:
+        lines.append("graph:" if number is None else f"subgraph {number} of {part.inputs}:")
+        for node in part.nodes:
+            given = ", ".join([*node.inputs, *map(_on_one_line, node.attributes)])
+            lines.append(f"  {node.name} = {node.operation}({given})")
+        lines.append(f"  gives {part.outputs}")
+    return "\n".join(lines)
 
 
 def snapshot_trial(wire, state_dir, calls):

@@ -120,22 +120,26 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     static uint8_t source[MAX_MESSAGE_BYTES];
     if (bytes == 0)
         return 0;
+    size_t source_bytes;
     struct error error = {0};
     struct pool pool = {.limit_bytes = UNPACKED_CALL_BYTES};
     struct ledger ledger = {.host_limit = UINT64_MAX, .device_limit = UINT64_MAX};
     struct local_budget budget = local_budget(&ledger);
     const Recurd__V1__EstimateMemoryRequest *request = message_unpack(
         &recurd__v1__estimate_memory_request__descriptor, data + 1, bytes - 1, &pool, &error);
-    struct graph *graph = request && pack_graph(request->graph, source, &bytes, &error)
-                              ? decode_graph(source, bytes, &error)
+    struct graph *graph = request && pack_graph(request->graph, source, &source_bytes, &error)
+                              ? decode_graph(source, source_bytes, &error)
                               : NULL;
     struct workspace *workspace =
         graph ? workspace_for(request, &pool, &budget.budget, &error) : NULL;
     decoded += workspace != NULL;
+    unsigned long compiled_before = compiled;
     if (workspace)
         try_graph(workspace, graph, data[0]);
     else
         require_clear_refusal(&error);
+    if (compiled > compiled_before)
+        note_valid_trial(data, bytes);
     workspace_destroy(workspace);
     graph_destroy(graph);
     pool_clear(&pool);

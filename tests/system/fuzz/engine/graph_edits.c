@@ -323,9 +323,11 @@ static char *grow_by_a_length(struct editor *e, char *x)
 static char *grow_by_a_gradient(struct editor *e, char *x)
 {
     const char *inputs[4];
-    size_t sources = 1 + draw(e, 3);
+    size_t sources = PICK(e, size_t, 1, 1, 2, 3);
     for (size_t i = 1; i <= sources; i++)
-        inputs[i] = value_before(e, draw(e, 2) ? 0 : e->part->n_nodes);
+        inputs[i] = draw(e, 3) && e->part->n_inputs > 0
+                        ? e->part->inputs[draw(e, e->part->n_inputs)]
+                        : any_value(e);
     char *terms = draw(e, 2) ? x : add_node(e, "square", NAMES(x))->name;
     inputs[0] = add_node(e, PICK(e, const char *, "sum", "mean"), NAMES(terms))->name;
     char *gradient = add_node(e, "gradient", 1 + sources, inputs)->name;
@@ -558,6 +560,17 @@ static void (*const edits[])(struct editor *, size_t) = {
     change_output,    bypass_node,      wrap_in_scan,        learn_an_input,     change_shape,
     change_shape,     change_shape,     drop_what_is_unread, drop_what_is_unread};
 
+static void start_with_a_case(struct editor *e)
+{
+    char *result = grow_by_a_case(e, "");
+    const Node *node = e->part->nodes[0];
+    for (size_t i = 0; e->part == &e->top && i < node->n_inputs; i++)
+        APPEND(e, e->part, inputs, node->inputs[i]);
+    for (size_t order = draw(e, 3); order > 0; order--)
+        result = grow_by_a_gradient(e, result);
+    APPEND(e, e->part, outputs, result);
+}
+
 static void edit(struct editor *e)
 {
     Recurd__V1__Graph *graph = e->request->graph;
@@ -571,13 +584,22 @@ static void edit(struct editor *e)
     e->part =
         e->subgraphs_before < graph->n_subgraphs ? graph->subgraphs[e->subgraphs_before] : &e->top;
     if (e->part->n_nodes == 0)
-        APPEND(e, e->part, outputs, grow_by_a_case(e, ""));
+        start_with_a_case(e);
     else
         edits[draw(e, COUNT_OF(edits))](e, draw(e, e->part->n_nodes));
     graph->n_nodes = e->top.n_nodes, graph->nodes = e->top.nodes;
     graph->n_outputs = e->top.n_outputs, graph->outputs = e->top.outputs;
 }
 // NOLINTEND(bugprone-sizeof-expression, bugprone-multi-level-implicit-pointer-conversion)
+
+static uint8_t valid_trial[MAX_MESSAGE_BYTES];
+static size_t valid_bytes;
+
+void note_valid_trial(const uint8_t *data, size_t bytes)
+{
+    valid_bytes = LESSER(bytes, sizeof valid_trial);
+    memcpy(valid_trial, data, valid_bytes);
+}
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t bytes, size_t capacity, unsigned seed)
 {
@@ -588,7 +610,10 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t bytes, size_t capacity, uns
         return LLVMFuzzerMutate(data, bytes, capacity);
     struct error error;
     const ProtobufCMessageDescriptor *type = &recurd__v1__estimate_memory_request__descriptor;
-    if (draw(e, 30) > 0)
+    size_t source = draw(e, 16);
+    if (source > 2 && valid_bytes > 0 && valid_bytes <= capacity)
+        memcpy(data, valid_trial, bytes = valid_bytes);
+    if (source > 0)
         e->request = message_unpack(type, data + 1, bytes - 1, &e->pool, &error);
     if (!e->request || !e->request->graph) {
         e->request = new_message(e, type);
@@ -596,7 +621,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t bytes, size_t capacity, uns
     }
     do
         edit(e);
-    while (draw(e, 4) == 0);
+    while (draw(e, 8) == 0);
     if (draw(e, 3) == 0)
         data[0] = (uint8_t)(draw(e, WAY_COUNT) | (draw(e, 4) ? 0 : WAY_HELD));
     if (recurd__v1__estimate_memory_request__get_packed_size(e->request) < capacity)

@@ -64,6 +64,28 @@ static bool execute(struct backend *backend, const struct instruction *instructi
     return ok;
 }
 
+static bool is_pairable(const struct instruction *instruction)
+{
+    return instruction->kind == INSTRUCTION_RECURRENT || instruction->kind == INSTRUCTION_MATMUL ||
+           instruction->kind == INSTRUCTION_RECURRENT_GRADIENT;
+}
+
+/* The CPU pairs only large recurrent layers, which no trial runs. */
+static bool can_pair(const struct backend *backend, const struct instruction *first,
+                     const struct instruction *second)
+{
+    (void)backend;
+    return is_pairable(first) && is_pairable(second);
+}
+
+/* In reverse, since neither may depend on the other. */
+static bool execute_pair(struct backend *backend, const struct located_instruction both[2],
+                         struct error *error)
+{
+    return execute(backend, both[1].instruction, both[1].operands, both[1].scratch, error) &&
+           execute(backend, both[0].instruction, both[0].operands, both[0].scratch, error);
+}
+
 static bool download(struct backend *backend, void *to, struct span from, size_t bytes,
                      struct error *error)
 {
@@ -75,6 +97,8 @@ void guard_backend(struct backend *cpu)
 {
     plain = *cpu;
     cpu->execute = execute;
+    cpu->can_pair = can_pair;
+    cpu->execute_pair = execute_pair;
     cpu->download = download;
 }
 

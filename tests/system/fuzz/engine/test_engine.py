@@ -56,7 +56,7 @@ def run_target(rng, long_seconds, tmp_path, record_property):
         options += [f"-artifact_prefix={failures}/", "-timeout=60", "-print_final_stats=1"]
         settings = {"LLVM_PROFILE_FILE": profile, "ASAN_SYMBOLIZER_PATH": llvm_tool("symbolizer")}
         ended = subprocess.run(
-            [target, *options, "-verbosity=0", "-mutate_depth=2", corpus],
+            [target, *options, "-verbosity=0", "-mutate_depth=1", "-entropic=0", corpus],
             env=os.environ | settings,
             stderr=subprocess.PIPE,
             errors="replace",

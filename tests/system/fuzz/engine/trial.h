@@ -3,6 +3,9 @@
 #ifndef RECURD_TESTS_TRIAL_H
 #define RECURD_TESTS_TRIAL_H
 
+#include <stddef.h>
+#include <stdint.h>
+
 #define FREE_AXIS_LENGTH 3
 
 enum way {
@@ -14,5 +17,9 @@ enum way {
     WAY_COUNT,
     WAY_HELD = 0x80, /* with any of those: the step stops after its forward pass, and is resumed */
 };
+
+/* libFuzzer keeps only trials that reach new code, but a wrong result may need a new combination of
+ * old code. So the edits often go on from the latest trial that has compiled. */
+void note_valid_trial(const uint8_t *data, size_t bytes);
 
 #endif
