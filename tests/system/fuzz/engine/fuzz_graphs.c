@@ -2,11 +2,15 @@
  * results must be those of the plain one, which has no fusion, checkpoints or micro-batches. */
 #include "engine/backend/cpu/backend.h"
 #include "engine/compiler/row_independence.h"
+#include "engine/graph/ops/operation.h"
 #include "guards.h"
 #include "libfuzzer.h"
 #include "results.h"
 #include "trial.h"
 #include "worker/decode.h"
+
+#include <string.h>
+#include <zlib.h>
 
 static struct backend *cpu;
 static unsigned long decoded, compiled, compared;
@@ -57,6 +61,23 @@ static struct plan *plan_for(struct workspace *workspace, const struct graph *gr
     return plan;
 }
 
+/* Operations are records that share their code, so coverage does not tell them apart. */
+__attribute__((used, section("__libfuzzer_extra_counters"))) static uint8_t uses[16 * KIB];
+
+static void note_uses(const struct graph *graph, enum way way, bool is_body)
+{
+    for (uint32_t i = graph->input_count; i < graph->node_count; i++) {
+        const struct node *node = &graph->nodes[i];
+        const char *name = node->operation->name;
+        const uint8_t use[] = {way >= WAY_TWO_MICROBATCHES, is_body, node->gradient_order > 0,
+                               node_number(node, "axis", 1) == 0};
+        uses[crc32_z(crc32_z(0, use, sizeof use), (const Bytef *)name, strlen(name)) %
+             sizeof uses] = 1;
+        if (node->body)
+            note_uses(node->body, way, true);
+    }
+}
+
 static void try_graph(struct workspace *workspace, struct graph *graph, uint8_t way_byte)
 {
     struct error error;
@@ -91,6 +112,7 @@ static void try_graph(struct workspace *workspace, struct graph *graph, uint8_t 
     if (!plain.plan || !is_quick_to_run(plain.plan->program))
         return;
     require_same_results(tried, plain);
+    note_uses(graph, way, false);
     compared++;
 }
 

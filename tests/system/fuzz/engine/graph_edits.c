@@ -534,7 +534,6 @@ static bool is_read(const Subgraph *part, const char *name)
     return false;
 }
 
-/* Small trials are quick ones. */
 static void drop_what_is_unread(struct editor *e, size_t at)
 {
     bool is_cut = e->part == &e->top && draw(e, 2);
@@ -566,9 +565,11 @@ static void start_with_a_case(struct editor *e)
     const Node *node = e->part->nodes[0];
     for (size_t i = 0; e->part == &e->top && i < node->n_inputs; i++)
         APPEND(e, e->part, inputs, node->inputs[i]);
-    for (size_t order = draw(e, 3); order > 0; order--)
+    for (size_t order = PICK(e, size_t, 0, 0, 1, 1, 2); order > 0; order--)
         result = grow_by_a_gradient(e, result);
     APPEND(e, e->part, outputs, result);
+    if (draw(e, 2))
+        change_attribute(e, 0);
 }
 
 static void edit(struct editor *e)
@@ -592,13 +593,13 @@ static void edit(struct editor *e)
 }
 // NOLINTEND(bugprone-sizeof-expression, bugprone-multi-level-implicit-pointer-conversion)
 
-static uint8_t valid_trial[MAX_MESSAGE_BYTES];
+static uint8_t valid_trial[800]; /* small trials are quick ones */
 static size_t valid_bytes;
 
 void note_valid_trial(const uint8_t *data, size_t bytes)
 {
-    valid_bytes = LESSER(bytes, sizeof valid_trial);
-    memcpy(valid_trial, data, valid_bytes);
+    if (bytes <= sizeof valid_trial)
+        memcpy(valid_trial, data, valid_bytes = bytes);
 }
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t bytes, size_t capacity, unsigned seed)
@@ -610,8 +611,8 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t bytes, size_t capacity, uns
         return LLVMFuzzerMutate(data, bytes, capacity);
     struct error error;
     const ProtobufCMessageDescriptor *type = &recurd__v1__estimate_memory_request__descriptor;
-    size_t source = draw(e, 16);
-    if (source > 2 && valid_bytes > 0 && valid_bytes <= capacity)
+    size_t source = draw(e, 6);
+    if (source > 1 && valid_bytes > 0 && valid_bytes <= capacity)
         memcpy(data, valid_trial, bytes = valid_bytes);
     if (source > 0)
         e->request = message_unpack(type, data + 1, bytes - 1, &e->pool, &error);
@@ -622,7 +623,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t bytes, size_t capacity, uns
     do
         edit(e);
     while (draw(e, 8) == 0);
-    if (draw(e, 3) == 0)
+    if (draw(e, 2))
         data[0] = (uint8_t)(draw(e, WAY_COUNT) | (draw(e, 4) ? 0 : WAY_HELD));
     if (recurd__v1__estimate_memory_request__get_packed_size(e->request) < capacity)
         bytes = 1 + recurd__v1__estimate_memory_request__pack(e->request, data + 1);
