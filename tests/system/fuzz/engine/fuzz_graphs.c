@@ -27,6 +27,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     struct error error;
     cpu = cpu_open((struct cpu_options){.threads = 1}, &error);
     REQUIRE(cpu, "%s", error.statement);
+    cpu->precisions = 0; /* only the baseline's arithmetic is linked */
     guard_backend(cpu);
     return atexit(print_counts);
 }
