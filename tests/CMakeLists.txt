@@ -38,7 +38,7 @@ foreach(source ${unit_tests})
   cpu_test(${name} test_${name})
 endforeach()
 target_link_options(test_workspace PRIVATE
-  LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=mmap)
+  LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=mmap,--wrap=pthread_create)
 target_link_options(test_snapshot PRIVATE LINKER:--wrap=write,--wrap=fdatasync)
 target_sources(test_loop_failures PRIVATE conformance/backends/random_graphs.c)
 target_link_options(test_loop_failures PRIVATE LINKER:--wrap=pool_array)

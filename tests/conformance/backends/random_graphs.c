@@ -17,6 +17,7 @@ struct writer {
     size_t count;
     uint32_t draws;
     int32_t batch, units, steps;
+    int inner_loops; /* around what is being written */
 };
 
 /* What a step is given, in the order of a scan's inputs. It gives the states, and two outputs. */
@@ -147,20 +148,26 @@ static void write_loop(struct writer *w, struct loop_spec loop, const char *cons
     (w->choices.unrolled ? write_out : write_scan)(w, loop, in, out);
 }
 
+static const char *inner_loop(struct writer *w, const char *a, const char *b, const char *kernel);
+
 /* h = tanh(h W + x), where x is a number for each row. */
 static void inner_step(struct writer *w, const char *const *in, const char **out)
 {
     const char *x = add(w, "expand_dims", NAMES(in[1]), WITH(N("axis", 1)));
     out[0] = OP("tanh", OP("add", OP("dense", in[0], in[2]), x));
+    if (w->choices.is_deep && w->inner_loops + 1 < MAX_SUBGRAPH_DEPTH)
+        out[0] = inner_loop(w, out[0], in[0], in[2]);
     out[1] = add(w, "mean", NAMES(draw(w, 2) ? out[0] : in[0]), WITH(AXES(1)));
 }
 
 static const char *inner_loop(struct writer *w, const char *a, const char *b, const char *kernel)
 {
     const char *out[2] = {0};
-    int steps = 1 + draw(w, LESSER(w->units, 3));
+    int steps = 1 + draw(w, LESSER(w->units, w->choices.is_deep ? 2 : 3));
+    w->inner_loops++;
     write_loop(w, (struct loop_spec){inner_step, 1, 1, 3, 2, steps, 1, draw(w, 2)},
                (const char *[]){a, slice(w, b, 1, 0, steps), kernel}, out);
+    w->inner_loops--;
     return draw(w, 2) ? out[0] : OP("multiply", out[0], slice(w, out[1], 1, 0, 1));
 }
 
@@ -276,7 +283,9 @@ static void random_step(struct writer *w, const char *const *in, const char **ou
 {
     const char *values[MAX_VALUES] = {in[H], in[C], in[X], in[X]};
     int count = 4;
-    for (int end = count + draw(w, 10); count < end; count++) {
+    if (w->choices.is_deep)
+        values[count++] = inner_loop(w, in[H], in[X], in[W]);
+    for (int end = count + draw(w, w->choices.is_deep ? 2 : 10); count < end; count++) {
         const char *a = values[draw(w, 2) ? count - 1 : draw(w, count)],
                    *b = values[draw(w, count)];
         values[count] = random_value_of(w, in, a, b);
@@ -310,6 +319,10 @@ struct graph_spec random_graph(struct pool *pool, struct graph_choices choices)
     struct writer writer = with_own_nodes((struct writer){pool, .choices = choices}), *w = &writer;
     int32_t b = w->batch = (int32_t[]){1, 2, 5, 17, 3, 8}[draw(w, 4) + 2 * choices.for_splits];
     int32_t u = w->units = (int32_t[]){1, 3, 8, 19}[draw(w, 4)];
+    if (choices.is_wide) {
+        b = w->batch += 20;
+        u = w->units = 5 * u + 40;
+    }
     int32_t t = w->steps = (int32_t[]){1, 2, 3, 9, 11}[draw(w, choices.twice ? 4 : 5)],
             axis = draw(w, 2) || choices.for_splits;
     int32_t first = axis ? b : t, second = axis ? t : b;

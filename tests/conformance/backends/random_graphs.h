@@ -11,6 +11,8 @@ struct graph_choices {
     bool twice;           /* its loss holds a gradient */
     bool inner_gradients; /* so may a step */
     bool for_splits;      /* it has at least three rows, which run along the first axis */
+    bool is_deep;         /* its loops lie as deep in one another as they may */
+    bool is_wide;         /* its tensors span several blocks of a fused instruction */
 };
 
 /* It has the results of the loop, and then their gradients. All of it lies in the pool. */

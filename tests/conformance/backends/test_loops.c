@@ -107,6 +107,15 @@ static void compare_each_way(struct backend *backend, struct graph_choices choic
         compare(backend, choices, ways[i], DIVIDE_UP(graph_count, 3));
 }
 
+/* For graphs that take too long for an emulator. Micro-batches allow only one gradient. */
+static void compare_a_few(struct backend *backend, struct graph_choices choices)
+{
+    const struct compile_options ways[] = {
+        {0}, {.splits = 1}, {.splits = 2}, {.splits = 4, .without_fusion = true}};
+    for (size_t i = 0; i < (choices.for_splits ? COUNT_OF(ways) : 2); i++, choices.seed += 10000)
+        compare(backend, choices, ways[i], graph_count / 25);
+}
+
 TEST(a_scan_has_second_derivatives)
 {
     compare_each_way(*state, (struct graph_choices){.seed = 500000, .twice = true});
@@ -115,6 +124,21 @@ TEST(a_scan_has_second_derivatives)
 TEST(a_step_may_take_a_gradient)
 {
     compare_each_way(*state, (struct graph_choices){.seed = 600000, .inner_gradients = true});
+}
+
+TEST(a_step_may_take_a_gradient_that_is_differentiated_twice)
+{
+    compare_a_few(*state, (struct graph_choices){800000, .twice = true, .inner_gradients = true});
+}
+
+TEST(loops_may_lie_deep_in_one_another)
+{
+    compare_a_few(*state, (struct graph_choices){900000, .for_splits = true, .is_deep = true});
+}
+
+TEST(wide_tensors_change_nothing)
+{
+    compare_a_few(*state, (struct graph_choices){1000000, .for_splits = true, .is_wide = true});
 }
 
 TEST(microbatches_change_no_result)
@@ -158,6 +182,9 @@ static int test_backend(struct backend *backend, int isas_skipped, struct error 
         cmocka_unit_test_prestate(checkpoints_change_no_result, backend),
         cmocka_unit_test_prestate(a_scan_has_second_derivatives, backend),
         cmocka_unit_test_prestate(a_step_may_take_a_gradient, backend),
+        cmocka_unit_test_prestate(a_step_may_take_a_gradient_that_is_differentiated_twice, backend),
+        cmocka_unit_test_prestate(loops_may_lie_deep_in_one_another, backend),
+        cmocka_unit_test_prestate(wide_tensors_change_nothing, backend),
         cmocka_unit_test_prestate(microbatches_change_no_result, backend),
         cmocka_unit_test_prestate(a_second_run_gives_the_same_bits, backend),
     };

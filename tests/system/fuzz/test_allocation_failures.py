@@ -4,12 +4,17 @@ import contextlib
 import itertools
 
 import grpc
+import numpy as np
 import pytest
 
+import recurd
 import seeds
 from conversations import Player
+from harness import wait_until
+from job_cases import everything
 from probe import NEVER
 from recurd.v1.job_pb2 import JobState
+from small_models import assert_same_bits, small_data, small_model
 from wire import Code, Wire
 
 OUT_OF_MEMORY = "The system refused the daemon an allocation"
@@ -86,6 +91,38 @@ def test_a_call_is_refused_and_nothing_is_lost(countdown, tour, make_rig, is_lon
     is_unused = countdown == "library_allocations_to_failure" and tour in ("workspace", "loop")
     assert refusals > 0 or is_unused
     record_property("measurement", [f"{countdown}, {tour}", "the last", str(number), ""])
+
+
+def test_a_client_on_a_link_loses_no_step_and_takes_none_twice(make_rig):
+    rig, (x, y) = make_rig(), small_data(4)
+
+    def again_if_refused(call, *arguments):
+        try:
+            return call(*arguments)
+        except recurd.ResourceExhaustedError as refusal:
+            assert OUT_OF_MEMORY in refusal.cause
+            return call(*arguments)
+
+    def train_and_predict(model):
+        calls = [(model.train_on_batch, x, y), (model.predict_on_batch, x)]
+        return [np.float32(again_if_refused(*each)).ravel() for each in calls]
+
+    with rig.daemon.connect() as connection:
+        model, twin = small_model(), small_model()
+        train_and_predict(model), train_and_predict(twin)
+        for number in itertools.count(1):
+            print(f"Allocation {number} fails.")
+            wait_until(lambda: connection.status().streams == 0, "the links have ended")
+            wait_until(lambda: connection.links.is_usable, "the client would open a link")
+            rig.probe.allocations_to_failure = number
+            found = train_and_predict(model)
+            has_failed, rig.probe.allocations_to_failure = not rig.probe.allocations_to_failure, 0
+            assert_same_bits(found, train_and_predict(twin))
+            if not has_failed:
+                break
+        assert connection.links.has_opened and number > 2
+        assert_same_bits(everything(model), everything(twin))
+    rig.settle()
 
 
 def test_a_refused_allocation_lets_no_wrong_token_in(make_rig):

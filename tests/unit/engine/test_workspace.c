@@ -1,9 +1,13 @@
 /* Plan, admit, allocate, seal. The linker sends the engine's allocations through this file. */
+#include "engine/backend/executor/executor.h"
 #include "engine/backend/selftest/selftest.h"
 #include "engine/compiler/compile.h"
+#include "engine/runtime/step_cost.h"
 #include "fixtures.h"
 
+#include <errno.h>
 #include <math.h>
+#include <pthread.h>
 #include <sys/mman.h>
 
 static long allocations, failing_allocation = -1;
@@ -21,6 +25,15 @@ WRAP(calloc, NULL, (size_t count, size_t bytes), (count, bytes))
 WRAP(aligned_alloc, NULL, (size_t alignment, size_t bytes), (alignment, bytes))
 WRAP(mmap, MAP_FAILED, (void *at, size_t bytes, int access, int flags, int file, off_t offset),
      (at, bytes, access, flags, file, offset))
+int __real_pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+int __wrap_pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *options, void *(*run)(void *),
+                          void *argument)
+{
+    return allocations++ == failing_allocation
+               ? EAGAIN
+               : __real_pthread_create(thread, options, run, argument);
+}
 // NOLINTEND(bugprone-reserved-identifier)
 
 TEST(after_the_first_step_a_step_allocates_nothing)
@@ -57,6 +70,59 @@ TEST(any_allocation_may_fail)
         assert_int_equal(account_host_bytes(&test.ledger.total), 0);
     }
     assert_true(failures > 10);
+}
+
+#define MODELS_AT_ONCE 3
+
+/* Each step is queued before any is waited for, and is made again if it is refused. */
+static void step_at_once(struct backend *backend, struct test_graph *models)
+{
+    struct error error;
+    backend->streams.contenders = MODELS_AT_ONCE;
+    for (struct test_graph *model = models; model < models + MODELS_AT_ONCE; model++) {
+        timing_of(model->plan->program)->microseconds[EXTENT_WHOLE] = 50000;
+        if (workspace_submit(model->workspace, model->plan, &model->buffers, &error))
+            continue;
+        assert_true(error.is_out_of_memory);
+        assert_succeeds(workspace_submit(model->workspace, model->plan, &model->buffers, &error));
+    }
+    for (int i = 0; i < MODELS_AT_ONCE; i++)
+        assert_succeeds(step_buffers_wait(&models[i].buffers, &error));
+}
+
+TEST(a_model_that_is_refused_a_thread_takes_its_steps_without_one)
+{
+    struct error error;
+    struct backend *backend = cpu_open((struct cpu_options){.threads = 2}, &error);
+    assert_succeeds(backend);
+    backend->speedups |= 1u << FEATURE_STREAMS;
+    assert_succeeds(executor_open(backend, &error));
+    struct contents expected;
+    int without_thread = 0;
+    /* The first round has no failure, and nor has the last. */
+    for (long failure = -1, made = 0; failure <= made; failure++) {
+        struct test_graph models[MODELS_AT_ONCE];
+        for (int i = 0; i < MODELS_AT_ONCE; i++)
+            assert_succeeds(test_graph_open(&models[i], backend, &TRAINING_SPEC, &error));
+        long before = allocations;
+        failing_allocation = before + failure;
+        step_at_once(backend, models);
+        step_at_once(backend, models);
+        failing_allocation = -1;
+        if (failure < 0) {
+            made = allocations - before;
+            expected = contents_of(models[0].workspace);
+        }
+        for (int i = 0; i < MODELS_AT_ONCE; i++) {
+            without_thread += !models[i].workspace->stream.calls;
+            assert_true(same_contents(models[i].workspace, expected));
+            test_graph_close(&models[i]);
+            assert_int_equal(account_host_bytes(&models[i].ledger.total), 0);
+        }
+    }
+    assert_true(without_thread >= MODELS_AT_ONCE);
+    executor_close(backend);
+    backend->close(backend);
 }
 
 static bool run_batch(struct test_graph *test, int32_t rows, struct error *error)
@@ -217,6 +283,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(after_the_first_step_a_step_allocates_nothing),
         cmocka_unit_test(any_allocation_may_fail),
+        cmocka_unit_test(a_model_that_is_refused_a_thread_takes_its_steps_without_one),
         cmocka_unit_test(a_free_axis_asks_the_ledger_again),
         cmocka_unit_test(an_arena_that_spans_buffers_gives_the_same_result),
         cmocka_unit_test(bad_data_is_refused_with_its_position),

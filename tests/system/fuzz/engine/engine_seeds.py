@@ -104,7 +104,9 @@ def graph_trials(conversations):
 
 
 def _on_one_line(message):
-    return text_format.MessageToString(message, as_one_line=True, use_short_repeated_primitives=True)
+    return text_format.MessageToString(
+        message, as_one_line=True, use_short_repeated_primitives=True
+    )
 
 
 def describe_graph_trial(trial):

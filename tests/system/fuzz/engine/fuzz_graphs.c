@@ -40,7 +40,7 @@ static void require_clear_refusal(const struct error *error)
 
 static uint32_t splits_for(enum way way, int32_t rows)
 {
-    uint32_t most = way == WAY_MOST_MICROBATCHES ? MAX_MICROBATCHES
+    uint32_t most = way == WAY_MOST_MICROBATCHES  ? MAX_MICROBATCHES
                     : way == WAY_TWO_MICROBATCHES ? 2
                                                   : 1,
              splits = 1;
@@ -107,8 +107,8 @@ static void try_graph(struct workspace *workspace, struct graph *graph, uint8_t 
     compiled += tried.plan != NULL;
     if (!tried.plan || workspace->variables.shapes_only || !is_quick_to_run(tried.plan->program))
         return;
-    plain.plan =
-        plan_for(workspace, graph, shapes, (struct compile_options){.without_fusion = true}, &error);
+    plain.plan = plan_for(workspace, graph, shapes,
+                          (struct compile_options){.without_fusion = true}, &error);
     REQUIRE(plain.plan || way != WAY_FUSED, "it compiles only with fusion: %s", error.statement);
     if (!plain.plan || !is_quick_to_run(plain.plan->program))
         return;

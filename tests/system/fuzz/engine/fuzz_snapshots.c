@@ -44,9 +44,20 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
  * header, or one byte in place. */
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t bytes, size_t capacity, unsigned seed)
 {
-    static const char *const numbers[] = {
-        "0", "1", "2", "7", "-1", "1.5", "1,1", "1025", "524289", "2147483648", "4294967296", "[]",
-        "9223372036854775807", "18446744073709551616"};
+    static const char *const numbers[] = {"0",
+                                          "1",
+                                          "2",
+                                          "7",
+                                          "-1",
+                                          "1.5",
+                                          "1,1",
+                                          "1025",
+                                          "524289",
+                                          "2147483648",
+                                          "4294967296",
+                                          "[]",
+                                          "9223372036854775807",
+                                          "18446744073709551616"};
     size_t at = bytes > 0 ? (size_t)rand_r(&seed) % bytes : 0, end;
     int choice = bytes > 0 ? rand_r(&seed) % 3 : 0;
     if (choice == 0)

@@ -219,7 +219,8 @@ static void redraw_attribute(struct editor *e, Node *node, const struct attribut
 {
     const Attribute *old = attribute_of(e, node, rule->name);
     struct attribute made = {rule->name, rule->kind, .count = (int)draw(e, 4)};
-    bool is_small = old->value_case == RECURD__V1__ATTRIBUTE__VALUE_NUMBER && fabs(old->number) < 1e9;
+    bool is_small =
+        old->value_case == RECURD__V1__ATTRIBUTE__VALUE_NUMBER && fabs(old->number) < 1e9;
     made.number = draw(e, 6) ? (double)any_integer(e, is_small ? (int64_t)old->number : 0)
                              : PICK(e, double, 0.5, 0.25, 0.9, 1e-7, 1e39, -0.0, INFINITY, NAN);
     made.text = PICK(e, const char *, "float32", "int32", "bfloat16", "valid", "same", "causal");
@@ -312,7 +313,8 @@ static char *grow_by_a_case(struct editor *e, char *x)
 
 static char *grow_by_a_length(struct editor *e, char *x)
 {
-    char *length = set_number(e, add_node(e, "length", NAMES(x)), "axis", PICK(e, int, 0, 0, -1))->name;
+    char *length =
+        set_number(e, add_node(e, "length", NAMES(x)), "axis", PICK(e, int, 0, 0, -1))->name;
     Node *node = draw(e, 2) ? add_node(e, "", NAMES(x, length)) : add_node(e, "", NAMES(length));
     const char *operation = PICK(e, const char *, "fill", "arange", "reshape", "broadcast", "slice",
                                  "tile", "pad", "repeat", "multiply", "divide", "add");
@@ -605,7 +607,8 @@ void note_valid_trial(const uint8_t *data, size_t bytes)
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t bytes, size_t capacity, unsigned seed)
 {
     struct editor editor = {{.limit_bytes = SIZE_MAX / 2},
-                            .random_state = {1, (unsigned short)seed, (unsigned short)(seed >> 16)}},
+                            .random_state = {1, (unsigned short)seed,
+                                             (unsigned short)(seed >> 16)}},
                   *e = &editor;
     if (bytes == 0 || draw(e, 50) == 0)
         return LLVMFuzzerMutate(data, bytes, capacity);

@@ -11,9 +11,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import engine_seeds
 import pytest
 
-import engine_seeds
 import loop_cases
 import seeds
 from harness import ROOT
