@@ -12,7 +12,7 @@ from bench.daemon import DaemonError
 from bench.peak import measure_peak
 from bench.streaming import measure_streams, slow_link_figures, stream_figures
 from bench.training import Result, add_starts, compare
-from bench.variants import prediction_figures, tape_figures, variant_figures
+from bench.variants import prediction_figures, pytorch_figures, tape_figures, variant_figures
 from bench.workloads import SWEEP, WORKLOADS, Workload
 
 PEERS = [name for name in FRAMEWORKS if not name.startswith("recurd")]
@@ -25,6 +25,7 @@ SUITES = [
     "calls",
     "variants",
     "tape",
+    "pytorch",
     "predict",
     "distant",
     "sharing",
@@ -56,7 +57,7 @@ def parse_options() -> argparse.Namespace:
         "--workloads",
         nargs="+",
         choices=dict.fromkeys([*WORKLOADS, *models.NAMES]),
-        help="of the training and models suites (default: all)",
+        help="of the training, pytorch and models suites (default: all)",
     )
     parser.add_argument(
         "--rows", nargs="+", default=[""], help="how the names of the calls suite's rows begin"
@@ -86,7 +87,7 @@ def parse_options() -> argparse.Namespace:
         parser.error("the starts suite is part of training")
     if options.fresh_sizes is not None and "calls" not in options.suites:
         parser.error("--fresh-sizes needs --suites calls")
-    offered = [*WORKLOADS] if "training" in options.suites else []
+    offered = [*WORKLOADS] if {"training", "pytorch"} & set(options.suites) else []
     offered += models.NAMES if "models" in options.suites else []
     for name in options.workloads or []:
         if name not in offered:
@@ -174,6 +175,9 @@ def main() -> int:
         figures += variant_figures(device, repeats)
     if "tape" in options.suites:
         figures += tape_figures(device, repeats)
+    if "pytorch" in options.suites:
+        names = [name for name in options.workloads if name in WORKLOADS]
+        figures += pytorch_figures(device, names, repeats)
     if "predict" in options.suites:
         figures += prediction_figures(device, peers, repeats)
     if "distant" in options.suites:

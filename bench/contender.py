@@ -28,6 +28,8 @@ FRAMEWORKS = {
     "onnx-runtime": ("bench.onnx_runtime", "OnnxRuntime"),
     "other-recurd": ("bench.keras_style", "OtherRecurd"),
     "pytorch": ("bench.pytorch", "PyTorch"),
+    "recurd-torch-fit": ("bench.pytorch_front_end", "Fitting"),
+    "recurd-torch-loop": ("bench.pytorch_front_end", "Looping"),
     "pytorch-defaults": ("bench.pytorch", "PyTorchWithDefaults"),
     "keras-jax": ("bench.keras_style", "KerasOnJax"),
     "keras-tensorflow": ("bench.keras_style", "KerasOnTensorFlow"),

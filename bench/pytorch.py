@@ -69,7 +69,7 @@ class _Plain:
         return self.module(x).relu_() if self._relu else self.module(x)
 
 
-class _Recurrent:
+class RecurrentLayer:
     def __init__(self, layer: Recurrent, sample: Shape) -> None:
         self._layer = layer
         self._suffixes = ["_l0", "_l0_reverse"][: 1 + layer.bidirectional]
@@ -106,13 +106,13 @@ class _Recurrent:
         return torch.cat(hidden.unbind(), dim=1) if self._layer.bidirectional else hidden[0]
 
 
-class _Trainer:
+class TorchTrainer:
     def __init__(self, workload: Workload, device: str) -> None:
         self._batch_size = workload.batch_size
         self._device = device
         self._is_sparse = workload.loss == "sparse"
         self._layers = [
-            _Recurrent(layer, sample) if isinstance(layer, Recurrent) else _Plain(layer, sample)
+            RecurrentLayer(layer, sample) if isinstance(layer, Recurrent) else _Plain(layer, sample)
             for layer, sample in zip(workload.layers, workload.shapes(), strict=False)
         ]
         self._modules = torch.nn.ModuleList(layer.module for layer in self._layers).to(device)
@@ -174,7 +174,7 @@ class _Trainer:
 
     def reset(self) -> None:
         for layer in self._layers:
-            if isinstance(layer, _Recurrent):
+            if isinstance(layer, RecurrentLayer):
                 layer.state = None
 
     def predict(self, x: Array) -> Array:
@@ -183,7 +183,7 @@ class _Trainer:
             return np.asarray(self._forward(torch.from_numpy(x).to(self._device)).cpu().numpy())
 
 
-class _Calls(_Trainer):
+class _Calls(TorchTrainer):
     """Those of the calls suite. It has no file of Keras's to save."""
 
     def exchange_weights(self, x: Array, y: Array) -> object:
@@ -204,7 +204,7 @@ class _Calls(_Trainer):
     def fit_with_callback(self, x: Array, y: Array) -> object:
         return np.mean([float(self._train(*batch)) for batch in self._batches(x, y)])
 
-    fit_from_generator = _Trainer.fit
+    fit_from_generator = TorchTrainer.fit
 
     def evaluate(self, x: Array, y: Array) -> object:
         with torch.inference_mode():
@@ -226,8 +226,8 @@ class PyTorchWithDefaults:
         self._device = target.device
         self.version = f"PyTorch {torch.__version__}, defaults"
 
-    def trainer(self, workload: Workload) -> _Trainer:
-        return _Trainer(workload, self._device)
+    def trainer(self, workload: Workload) -> TorchTrainer:
+        return TorchTrainer(workload, self._device)
 
     def calls(self, work: Work) -> object:
         calls = _Calls(work.workload, self._device)

@@ -17,6 +17,8 @@ from bench.workloads import WORKLOADS, Dense, Embedding, Recurrent, Workload
 SMALL_MODEL = Workload(1, (10, 4), (Recurrent("LSTM", 32), Dense(1)), steps=1)
 PREDICTIONS = 300
 KERAS_PREDICTIONS = 20
+# recurd.torch is timed with PyTorch's Adam as people use it, whose epsilon is not Keras's.
+EPSILON_TOLERANCE = 3e-2
 
 
 @contextlib.contextmanager
@@ -81,6 +83,25 @@ def tape_figures(device: str, repeats: int) -> list[Figure]:
     return [
         Figure("`bilstm`: a tape loop's time over that of `fit`", loop / fit, None, 1.15, detail)
     ]
+
+
+def pytorch_figures(device: str, names: list[str], repeats: int) -> list[Figure]:
+    """recurd.torch: its `fit` against Keras's on recurd, and its loop against PyTorch's own."""
+    peers, figures = ["recurd-torch-fit", "recurd-torch-loop", "pytorch"], []
+    compared = compare(device, peers, {name: WORKLOADS[name] for name in names}, repeats)
+    for name, results in compared.items():
+        for each in results:
+            if each.error or not (each.difference or 0) <= EPSILON_TOLERANCE:
+                cause = each.error or f"its numbers differ by {each.difference:.0e}"
+                raise ContenderError(f"{name}: {each.framework}: {cause}")
+        keras, fit, loop, alone = (statistics.median(each.step_seconds) for each in results)
+        for what, ours, theirs, most in (
+            ("`recurd.torch.fit` over that of Keras's `fit`", fit, keras, 1.05),
+            ("a loop with `prepare` over that of PyTorch alone", loop, alone, 1),
+        ):
+            detail = f"{ours * 1e3:.3g} ms against {theirs * 1e3:.3g} ms"
+            figures.append(Figure(f"`{name}`: time of {what}", ours / theirs, None, most, detail))
+    return figures
 
 
 def prediction_figures(device: str, peers: list[str], repeats: int) -> list[Figure]:

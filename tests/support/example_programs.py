@@ -22,6 +22,7 @@ SHORT_FORMS = {
 }
 NOT_RUN = {
     "debian_data.py": "The others import it to find their data.",
+    "pytorch_loop.py": "It needs PyTorch. ./dev test pytorch runs today's copy.",
     "search.py": "It needs a Ray cluster. ./dev test ray runs today's copy.",
 }
 

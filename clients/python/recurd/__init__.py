@@ -68,7 +68,7 @@ __all__ = [
     "published_models",
 ]
 
-_SUBMODULES = ("compat", "data", "tune")
+_SUBMODULES = ("compat", "data", "torch", "tune")
 _REMEDIES = dict.fromkeys(
     ["from_keras", "to_keras"], "Leave the call out: recurd's models are Keras's own."
 )

@@ -170,7 +170,7 @@ def using_file(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
 
 def is_ours(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return package in ("recurd", "keras_recurd", "keras", "contextlib")
+    return package in ("recurd", "keras_recurd", "keras", "torch", "contextlib")
 
 
 def shows_every_frame() -> bool:

@@ -14,6 +14,8 @@ from recurd._sizes import size_text
 from recurd._tracer.variable import Variable
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
 
+TORCH_FORMAT = "recurd-torch-job-1"
+
 # It shares a message with the plan.
 _MAX_PACKED_BYTES = 384 << 10
 _MAX_UNPACKED_BYTES = 64 << 20
@@ -77,8 +79,9 @@ class Description:
 
     def front_end(self) -> FrontEnd:
         if self._format not in front_ends:
-            # The program has not used Keras yet, so it gets what `import recurd as keras` gives.
-            importlib.import_module("recurd.compat")
+            # The program has not used that yet. Keras comes as `import recurd as keras` gives it.
+            is_torch = self._format == TORCH_FORMAT
+            importlib.import_module("recurd.torch" if is_torch else "recurd.compat")
         if self._format not in front_ends:
             raise _from_another_release(self.title)
         return front_ends[self._format]

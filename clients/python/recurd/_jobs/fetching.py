@@ -27,7 +27,7 @@ class Copy(NamedTuple):
     def load_into(self, model: Any) -> None:
         """If the model does not match, it is left as it was."""
         described, front_end = self.description, self.description.front_end()
-        front_end.prepare(model, described)
+        model = front_end.prepare(model, described) or model
         inventory = front_end.inventory(model)
         described.check_fits(inventory)
         if inventory.seeds.keys() != described.seeds.keys():
@@ -36,6 +36,8 @@ class Copy(NamedTuple):
         keys = {each: self.places[path].key for path, each in variables if path in self.places}
         write_in_groups(list(keys), lambda group: self.workspace.read([keys[x] for x in group]))
         restart_seeds(list(inventory.seeds.values()))
+        if front_end.finish:
+            front_end.finish(model)
 
 
 def _copies(prefix: str, places: Mapping[str, Place]) -> dict[str, Place]:

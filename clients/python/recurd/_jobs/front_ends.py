@@ -32,8 +32,11 @@ class FrontEnd(NamedTuple):
     structure: Callable[[Any], Any]
     # Takes a job's Description, the custom objects, and whether to compile the model.
     new_model: Callable[[Any, Any, bool], Any]
-    # Readies a model for the variables of a Description, or says why it cannot take them.
-    prepare: Callable[[Any, Any], None]
+    # Readies a model for the variables of a Description, or says why it cannot take them. It may
+    # return an object to stand for the model.
+    prepare: Callable[[Any, Any], Any]
+    # For a library that keeps its own tensors: it is called once the variables have been written.
+    finish: Callable[[Any], None] | None = None
 
 
 # By the format that marks the descriptions of their jobs. Each adds itself as it is imported.

@@ -25,10 +25,10 @@ _ELEMENT = re.compile(r"(.*)\[(\d+(?:,\d+)*)\]", re.DOTALL)
 
 
 class JobStep(Step, Protocol):
-    """Its only output is the loss. It keeps its scores in variables."""
+    """Its outputs are scalars, and the first is the loss."""
 
-    def scores(self) -> Mapping[str, Tensor]:
-        """Traces what is done at the end of a pass."""
+    def scores(self, means: Tensor) -> Mapping[str, Tensor]:
+        """Traces what is done at the end of a pass. `means` are the outputs', weighted by rows."""
 
     def resets(self) -> list[Variable]:
         """Those to fill with zeros before a pass."""
@@ -52,9 +52,10 @@ class TracedPass:
             )
         with Trace() as trace:
             # The daemon gives a graph of scores these totals of the steps' outputs.
-            for name, shape in (("sums", (1,)), ("means", (1,)), ("rows", ())):
-                trace.input(TensorSpec(shape, name=name))
-            scores = _elements(step.scores())
+            vector = (len(self.graph.outputs),)
+            totals = {"sums": vector, "means": vector, "rows": ()}
+            _, means, _ = (trace.input(TensorSpec(x, name=name)) for name, x in totals.items())
+            scores = _elements(step.scores(means))
         self.score_names = [prefix + name for name in scores]
         self.scores_graph = trace.finish(scores.values())
         self.graphs, self.resets = [self.graph, self.scores_graph], step.resets()

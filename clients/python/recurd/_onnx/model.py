@@ -10,6 +10,9 @@ from onnx import helper
 
 from recurd._onnx.writer import FLOAT, INT, Value, Writer
 from recurd._sizes import size_text
+from recurd._tracer.graph import Graph
+from recurd._tracer.tensor import TensorSpec
+from recurd._tracer.variable import Variable, read_variables
 from recurd._types import Array
 from recurd._version import __version__
 from recurd.errors import UnsupportedError
@@ -38,6 +41,30 @@ class Port(NamedTuple):
 
 def _stored_type(dtype: Any) -> int:
     return int(INT if np.dtype(dtype).kind in "iu" else FLOAT)
+
+
+def exported(name: str, graph: Graph, output_names: Sequence[str]) -> tuple[bytes, str]:
+    """The file's contents, and a list of the inputs that it takes."""
+    labels = dict[Variable, str]()
+
+    def label(variable: Variable) -> str:
+        is_taken = variable.path in labels.values()
+        labels[variable] = f"{variable.path}_{len(labels)}" if is_taken else variable.path
+        return labels[variable]
+
+    message = graph.labelled(label, with_hints=True)
+    values = dict(zip(labels.values(), read_variables(list(labels))))
+    inputs = [Port(x.name, x.dtype, _named_axes(x)) for x in graph.inputs]
+    outputs = [Port(n, x.dtype, x.shape) for n, x in zip(output_names, graph.outputs)]
+    packed = to_onnx(name, message, (inputs, outputs), values).SerializeToString()
+    return packed, ", ".join(f"{x.name} ({x.dtype}, {x.shape})" for x in inputs)
+
+
+def _named_axes(spec: TensorSpec) -> tuple[int | str, ...]:
+    """Only the batch is known to be as long in every input."""
+    return tuple(
+        n or (f"{spec.name}_{axis}" if axis else "batch") for axis, n in enumerate(spec.shape)
+    )
 
 
 def to_onnx(

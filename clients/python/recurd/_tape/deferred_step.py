@@ -10,16 +10,12 @@ import weakref
 from collections.abc import Iterable, Sequence
 
 from recurd import _ops as ops
-from recurd._tape.kept import keep, size_of
+from recurd._tape.kept import MAX_FETCHED_ELEMENTS, MAX_FETCHED_TENSORS, keep, size_of
 from recurd._tracer.context import changed, context
 from recurd._tracer.tensor import Node, Tensor, in_order
 from recurd._tracer.trace import Trace, become_value, compute
 from recurd._tracer.variable import Variable
 from recurd.errors import FailedPreconditionError, NonFiniteError
-
-# Held tensors come back with the step if they are small. The others stay on the device.
-_MAX_FETCHED_ELEMENTS = 1 << 14
-_MAX_FETCHED_TENSORS = 128
 
 
 class DeferredStep(Trace):
@@ -90,7 +86,7 @@ class DeferredStep(Trace):
             if each.known is None and (each.node in gradients or _is_scalar_of(each, nodes))
         ]
         with changed(deferred=None):
-            compute(list(dict.fromkeys([*wanted, *beside[:_MAX_FETCHED_TENSORS]])), ())
+            compute(list(dict.fromkeys([*wanted, *beside[:MAX_FETCHED_TENSORS]])), ())
 
     def run(self, wanted: Sequence[Tensor] = (), updates: Sequence[Node] = ()) -> None:
         """Runs the step with these further updates, and starts a new one."""
@@ -107,7 +103,7 @@ class DeferredStep(Trace):
             for tensor in held:
                 if tensor.known is not None or tensor in fetched:
                     continue
-                if _is_small(tensor) and len(fetched) < _MAX_FETCHED_TENSORS:
+                if _is_small(tensor) and len(fetched) < MAX_FETCHED_TENSORS:
                     fetched[tensor] = None
                 else:
                     keeping[tensor] = keep(_twin(tensor), tensor.shape in weight_shapes)
@@ -174,4 +170,4 @@ def _is_scalar_of(tensor: Tensor, nodes: set[Node]) -> bool:
 
 
 def _is_small(tensor: Tensor) -> bool:
-    return None in tensor.shape or size_of(tensor) <= _MAX_FETCHED_ELEMENTS
+    return None in tensor.shape or size_of(tensor) <= MAX_FETCHED_ELEMENTS

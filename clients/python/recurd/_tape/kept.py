@@ -9,6 +9,9 @@ from recurd._tracer.tensor import Node, Tensor, in_order
 from recurd._tracer.variable import Variable
 from recurd._types import Shape
 
+# Held tensors come back with the step if they are small. The others stay on the device.
+MAX_FETCHED_ELEMENTS = 1 << 14
+MAX_FETCHED_TENSORS = 128
 # A gradient is kept by rows if its table has this many times as many as were looked up.
 _MIN_SPARSENESS = 4
 # A smaller table is copied sooner than its readers are found.

@@ -33,7 +33,7 @@ class _Context(threading.local):
 
 context = _Context()
 
-_LIBRARIES = ("recurd", "numpy", "keras", "keras_recurd")
+_LIBRARIES = ("recurd", "numpy", "keras", "keras_recurd", "torch")
 
 _revision = 0
 

@@ -12,12 +12,12 @@ import numpy as np
 from keras.src import tree
 
 from keras_recurd.src.text_inputs import encoder_of, is_text_input
-from keras_recurd.src.trainer.ids import id_rules
 from keras_recurd.src.trainer.network import Network
 from recurd import _ops as ops
 from recurd._tracer.graph import Graph
 from recurd._tracer.tensor import TensorSpec, in_order, standard_dtype
 from recurd._tracer.trace import Trace
+from recurd._training.ids import id_counts
 from recurd._types import Array
 from recurd.errors import InvalidArgumentError
 
@@ -185,5 +185,5 @@ def _trace(model: Any, inputs: _Inputs) -> _Traced:
             result, [x if x is None else next(places) for x in tree.flatten(result)]
         ),
         {each.operation for each in in_order(roots)},
-        {place: len(rule.allowed or ()) for place, rule in id_rules(tensors, roots).items()},
+        id_counts(tensors, roots),
     )

@@ -35,7 +35,7 @@ class _JobStep(Step):
         self._graphs.learns_shapes = True
         self._last_logs: dict[str, Variable] = {}
 
-    def scores(self) -> dict[str, Tensor]:
+    def scores(self, means: Tensor) -> dict[str, Tensor]:
         kept = {name: each.value for name, each in self._last_logs.items()}
         return kept or flat_logs(self._network.model.get_metrics_result())
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from keras.src import tree
 
 from keras_recurd.src.trainer.binding import Layout, leaves, nested
-from keras_recurd.src.trainer.ids import id_rules
 from keras_recurd.src.trainer.long_sums import compensate
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.resets import zeroed_by_reset
@@ -21,6 +20,7 @@ from recurd._tracer.graph_cache import GraphCache
 from recurd._tracer.tensor import Tensor, TensorSpec, in_order
 from recurd._tracer.trace import Trace
 from recurd._tracer.variable import Variable
+from recurd._training.ids import id_rules
 from recurd.errors import InvalidArgumentError, UnsupportedError
 
 

@@ -11,6 +11,11 @@ from recurd._tracer.tensor import Node, Tensor, in_order
 _KEEPING = ("cast", "identity", "stop_gradient", "reshape", "expand_dims", "squeeze", "transpose")
 
 
+def id_counts(inputs: Sequence[Tensor], roots: Sequence[Node]) -> dict[int, int]:
+    """How many ids there are, for each input that holds some."""
+    return {place: len(rule.allowed or ()) for place, rule in id_rules(inputs, roots).items()}
+
+
 def id_rules(inputs: Sequence[Tensor], roots: Sequence[Node]) -> dict[int, Rule]:
     """By the input's number. Ids that are computed or masked are checked as the step runs."""
     numbers = {each.node: number for number, each in enumerate(inputs)}
