@@ -30,6 +30,7 @@ struct matrix {
     int64_t rows, columns, stride;
     int64_t batch_stride, batches;
     float *values;
+    float *second_values; /* only for two batches */
 };
 
 struct product {
@@ -168,6 +169,11 @@ static void multiply_column(const struct product *p, float *scratch, int64_t col
         out[row] = p->alpha * sums[row] + (p->beta == 0 ? 0 : p->beta * out[row]);
 }
 
+static float *batch_values(const struct matrix *m, int64_t batch)
+{
+    return batch == 1 && m->second_values ? m->second_values : m->values + batch * m->batch_stride;
+}
+
 static void run_product(void *job)
 {
     struct product *p = job;
@@ -179,10 +185,10 @@ static void run_product(void *job)
     }
     struct product one = *p;
     for (int64_t batch = 0; batch < p->c.batches; batch++) {
-        one.c.values = p->c.values + batch * p->c.batch_stride;
+        one.c.values = batch_values(&p->c, batch);
         if (p->depth > 0) {
-            one.a.values = p->a.values + batch * p->a.batch_stride;
-            one.b.values = p->b.values + batch * p->b.batch_stride;
+            one.a.values = batch_values(&p->a, batch);
+            one.b.values = batch_values(&p->b, batch);
         }
         for (int64_t column = 0; column < p->c.columns; column++)
             multiply_column(&one, p->scratch, column);
@@ -198,8 +204,22 @@ static struct sim_access columns_of(const struct matrix *m, int64_t first, int64
                  sizeof(float)};
 }
 
+/* Two batches may lie anywhere, even in two allocations. More are taken as one range. */
+static int parts_of(const struct matrix *m)
+{
+    return m->batches == 2 ? 2 : 1;
+}
+
+static struct matrix part_of(const struct matrix *m, int part)
+{
+    struct matrix own = *m;
+    own.address += part * m->batch_stride * sizeof(float);
+    own.batches /= parts_of(m);
+    return own;
+}
+
 /* Column by column, since blocks of one larger matrix interleave without sharing anything. */
-static bool share_elements(const struct matrix *x, const struct matrix *y)
+static bool parts_share_elements(const struct matrix *x, const struct matrix *y)
 {
     struct sim_access all_of_y = columns_of(y, 0, y->columns);
     for (int64_t i = 0; i < x->columns; i++) {
@@ -213,9 +233,25 @@ static bool share_elements(const struct matrix *x, const struct matrix *y)
     return false;
 }
 
+static bool share_elements(const struct matrix *x, const struct matrix *y)
+{
+    bool found = false;
+    for (int i = 0; i < parts_of(x); i++) {
+        for (int j = 0; j < parts_of(y); j++) {
+            struct matrix ours = part_of(x, i), theirs = part_of(y, j);
+            found |= parts_share_elements(&ours, &theirs);
+        }
+    }
+    return found;
+}
+
 static void bind_matrix(struct sim_work *work, struct matrix *m, enum sim_mode mode)
 {
-    m->values = sim_use(work, m->name, m->address, columns_of(m, 0, m->columns).bytes, mode);
+    for (int part = 0; part < parts_of(m); part++) {
+        struct matrix own = part_of(m, part);
+        *(part == 0 ? &m->values : &m->second_values) =
+            sim_use(work, m->name, own.address, columns_of(&own, 0, m->columns).bytes, mode);
+    }
 }
 
 static cublasStatus_t submit_product(const struct handle *blas, struct product *p)
@@ -258,14 +294,9 @@ static cublasStatus_t submit_product(const struct handle *blas, struct product *
 static struct matrix stored(const char *name, const float *address, bool transposed, int rows,
                             int columns, int stride, int64_t batch_stride, int batches)
 {
-    return (struct matrix){name,
-                           (uintptr_t)address,
-                           transposed ? columns : rows,
-                           transposed ? rows : columns,
-                           stride,
-                           batch_stride,
-                           batches,
-                           NULL};
+    return (struct matrix){
+        name,   (uintptr_t)address, transposed ? columns : rows, transposed ? rows : columns,
+        stride, batch_stride,       .batches = batches};
 }
 
 static cublasStatus_t multiply(cublasHandle_t handle, cublasOperation_t transa,

@@ -9,6 +9,7 @@
  * A step's record holds the gates and one vector more: c' for an LSTM, b[n] for a GRU. The
  * backward pass replaces the gates with the gradients of a, and the GRU's b[n] with its own. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cudnn/model.h"
@@ -112,10 +113,47 @@ static void forward_row(const struct rnn_job *job, size_t row)
     store_state(job, job->cy, c, row);
 }
 
+static float *state_at(const struct rnn_job *job, float *states, size_t level)
+{
+    return states ? states + level * job->batch * job->network.units : NULL;
+}
+
+/* Runs one of the layers as if it were the only one. The sequences between layers are in the
+ * reserve space, or without that in the workspace, where their gradients always are. */
+static void run_layer(const struct rnn_job *all, size_t level,
+                      void (*run_row)(const struct rnn_job *job, size_t row))
+{
+    size_t bytes = sizeof *all + all->batch * sizeof *all->lengths;
+    struct rnn_job *job = memcpy(sim_calloc(bytes), all, bytes);
+    size_t layers = all->network.layers, sequence = all->steps * all->batch * all->network.units;
+    size_t records = all->steps * all->batch * dnn_record_floats(&all->network);
+    float *gradients = all->workspace + SCRATCH_VECTORS * all->network.units;
+    float *sequences = all->records ? all->records + layers * records : gradients;
+    job->network.inputs = dnn_layer_inputs(&all->network, level);
+    job->map = dnn_map_weights(&all->network, level);
+    job->records = all->records ? all->records + level * records : NULL;
+    if (level > 0) {
+        job->x = sequences + (level - 1) * sequence;
+        job->dx = gradients + (level - 1) * sequence;
+    }
+    if (level + 1 < layers) {
+        job->y = sequences + level * sequence;
+        job->dy = gradients + level * sequence;
+        job->has_fill = true;
+    }
+    float **states[] = {&job->hx,  &job->hy,  &job->cx,  &job->cy,
+                        &job->dhx, &job->dhy, &job->dcx, &job->dcy};
+    for (size_t i = 0; i < sizeof states / sizeof *states; i++)
+        *states[i] = state_at(all, *states[i], level);
+    for (size_t row = 0; row < job->batch; row++)
+        run_row(job, row);
+    free(job);
+}
+
 void dnn_forward(const struct rnn_job *job)
 {
-    for (size_t row = 0; row < job->batch; row++)
-        forward_row(job, row);
+    for (size_t level = 0; level < job->network.layers; level++)
+        run_layer(job, level, forward_row);
 }
 
 /* Both leave in `dh` the part of the earlier state's gradient that passes through no matrix. */
@@ -194,8 +232,8 @@ static void backward_row(const struct rnn_job *job, size_t row)
 
 void dnn_backward_data(const struct rnn_job *job)
 {
-    for (size_t row = 0; row < job->batch; row++)
-        backward_row(job, row);
+    for (size_t level = job->network.layers; level-- > 0;)
+        run_layer(job, level, backward_row);
 }
 
 static void add_layer_gradient(const struct rnn_job *job, size_t layer, const float *gradient,
@@ -231,6 +269,6 @@ static void add_row_gradient(const struct rnn_job *job, size_t row)
 
 void dnn_backward_weights(const struct rnn_job *job)
 {
-    for (size_t row = 0; row < job->batch; row++)
-        add_row_gradient(job, row);
+    for (size_t level = 0; level < job->network.layers; level++)
+        run_layer(job, level, add_row_gradient);
 }

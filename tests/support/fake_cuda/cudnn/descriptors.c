@@ -155,7 +155,6 @@ static cudnnStatus_t check_rnn_settings(const struct rnn_settings *s)
     DNN_MODELS(s->type == CUDNN_DATA_FLOAT && s->precision == CUDNN_DATA_FLOAT,
                "types other than float");
     DNN_MODELS(s->projection == s->units, "projection");
-    DNN_MODELS(s->layers == 1, "several layers");
     return CUDNN_STATUS_SUCCESS;
 }
 
@@ -182,6 +181,7 @@ cudnnStatus_t cudnnSetRNNDescriptor_v8(cudnnRNNDescriptor_t rnnDesc, cudnnRNNAlg
         .inputs = inputSize,
         .units = hiddenSize,
         .gates = cellMode == CUDNN_LSTM ? 4 : 3,
+        .layers = numLayers,
     };
     rnn->padded_io = auxFlags & CUDNN_RNN_PADDED_IO_ENABLED;
     rnn->dropout = dropoutDesc;

@@ -27,7 +27,7 @@ struct tensor_descriptor {
 struct network {
     cudnnRNNMode_t cell;
     bool tf32;
-    size_t inputs, units, gates;
+    size_t inputs, units, gates, layers;
 };
 
 struct rnn_descriptor {
@@ -103,7 +103,7 @@ cudnnStatus_t dnn_real_check_data(cudnnDataType_t type, cudnnRNNDataLayout_t lay
 /* Offsets in floats, by linLayerID: the input side's gates, then the recurrent side's. */
 struct weight_map {
     size_t matrix[MAX_LINEAR_LAYERS], bias[MAX_LINEAR_LAYERS];
-    size_t bytes;
+    size_t bytes; /* of all the layers */
 };
 
 /* Opens the reserve space, and tells a backward call what went before it. */
@@ -112,7 +112,9 @@ struct reserve_header {
     uint64_t shape, x, y, hx, cx, weights, records; /* fingerprints */
 };
 
-struct weight_map dnn_map_weights(const struct network *network);
+/* Each layer above the first takes the sequence of the one below. */
+size_t dnn_layer_inputs(const struct network *network, size_t pseudo_layer);
+struct weight_map dnn_map_weights(const struct network *network, size_t pseudo_layer);
 /* What one row leaves in the reserve space at one step. */
 size_t dnn_record_floats(const struct network *network);
 size_t dnn_workspace_bytes(const struct network *network, const struct data_descriptor *x,
@@ -133,7 +135,8 @@ struct rnn_job {
     int lengths[];
 };
 
-/* cells.c. The arithmetic, which needs SCRATCH_VECTORS * units floats of workspace. */
+/* cells.c. The arithmetic, which needs SCRATCH_VECTORS * units floats of workspace, and then a
+ * sequence for each layer but the last. */
 
 #define SCRATCH_VECTORS 16
 

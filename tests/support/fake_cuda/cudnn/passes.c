@@ -16,7 +16,7 @@ static size_t sequence_bytes(const struct rnn_job *job, size_t width)
 
 static size_t state_bytes(const struct rnn_job *job)
 {
-    return job->batch * job->network.units * sizeof(float);
+    return job->network.layers * job->batch * job->network.units * sizeof(float);
 }
 
 static uint64_t fingerprint_records(const struct rnn_job *job)
@@ -28,13 +28,10 @@ static struct reserve_header observe(const struct rnn_job *job)
 {
     const struct network *network = &job->network;
     const uint64_t shape[] = {
-        network->cell,
-        network->tf32,
-        network->inputs,
-        network->units,
-        job->steps,
-        job->batch_major,
-        sim_fingerprint(job->lengths, job->batch * sizeof *job->lengths),
+        network->cell,    network->tf32,
+        network->inputs,  network->units,
+        network->layers,  job->steps,
+        job->batch_major, sim_fingerprint(job->lengths, job->batch * sizeof *job->lengths),
     };
     return (struct reserve_header){
         .shape = sim_fingerprint(shape, sizeof shape),

@@ -49,7 +49,7 @@ static cudnnStatus_t check_sequences(const struct rnn_descriptor *rnn,
     return CUDNN_STATUS_SUCCESS;
 }
 
-static cudnnStatus_t check_state(const char *name, cudnnTensorDescriptor_t handle,
+static cudnnStatus_t check_state(const char *name, cudnnTensorDescriptor_t handle, int layers,
                                  const struct data_descriptor *y)
 {
     const struct tensor_descriptor *state = dnn_find_tensor(handle);
@@ -57,8 +57,8 @@ static cudnnStatus_t check_state(const char *name, cudnnTensorDescriptor_t handl
         return CUDNN_STATUS_BAD_PARAM;
     const int *dims = state->dims, *strides = state->strides;
     DNN_REQUIRE(state->type == CUDNN_DATA_FLOAT, "%s differs from the network in type", name);
-    DNN_REQUIRE(state->rank == 3 && dims[0] == 1 && dims[1] == y->batch && dims[2] == y->width,
-                "%s must have dimensions {1, %d, %d}", name, y->batch, y->width);
+    DNN_REQUIRE(state->rank == 3 && dims[0] == layers && dims[1] == y->batch && dims[2] == y->width,
+                "%s must have dimensions {%d, %d, %d}", name, layers, y->batch, y->width);
     DNN_REQUIRE(strides[0] == (int64_t)dims[1] * dims[2] && strides[1] == dims[2] &&
                     strides[2] == 1,
                 "%s must be fully packed", name);
@@ -91,9 +91,9 @@ static cudnnStatus_t read_descriptors(struct call *call, const struct arguments 
     bool lstm = network->cell == CUDNN_LSTM;
     cudnnStatus_t status = check_sequences(rnn, x, y);
     if (!status)
-        status = check_state("hDesc", given->h, y);
+        status = check_state("hDesc", given->h, (int)network->layers, y);
     if (!status && given->takes_cell_state && (lstm || given->c))
-        status = check_state("cDesc", given->c, y);
+        status = check_state("cDesc", given->c, (int)network->layers, y);
     if (status)
         return status;
     call->stream = sim_find_stream(dnn->stream);
@@ -102,7 +102,7 @@ static cudnnStatus_t read_descriptors(struct call *call, const struct arguments 
 
     *call->job = (struct rnn_job){
         .network = *network,
-        .map = dnn_map_weights(network),
+        .map = dnn_map_weights(network, 0),
         .steps = x->steps,
         .batch = x->batch,
         .batch_major = x->batch_major,
@@ -113,9 +113,9 @@ static cudnnStatus_t read_descriptors(struct call *call, const struct arguments 
         .reserve_bytes = given->training ? dnn_reserve_bytes(network, x) : 0,
     };
     call->lengths = x->lengths;
-    call->state_bytes = x->batch * network->units * sizeof(float);
+    call->state_bytes = network->layers * x->batch * network->units * sizeof(float);
     call->x_bytes = x->batch * network->inputs * sizeof(float) * x->steps;
-    call->y_bytes = call->state_bytes * x->steps;
+    call->y_bytes = x->batch * network->units * sizeof(float) * x->steps;
     return check_sizes(given, call->job);
 }
 

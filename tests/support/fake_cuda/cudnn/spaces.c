@@ -1,23 +1,32 @@
 /* The weight, work and reserve spaces, laid out so that only a caller who asks gets them right. */
 #include "cudnn/model.h"
 
-static size_t columns_of(const struct network *network, size_t layer)
+size_t dnn_layer_inputs(const struct network *network, size_t pseudo_layer)
 {
-    return layer < network->gates ? network->inputs : network->units;
+    return pseudo_layer == 0 ? network->inputs : network->units;
 }
 
-struct weight_map dnn_map_weights(const struct network *network)
+static size_t columns_of(const struct network *network, size_t pseudo_layer, size_t layer)
 {
-    struct weight_map map = {0};
+    return layer < network->gates ? dnn_layer_inputs(network, pseudo_layer) : network->units;
+}
+
+/* The top layer comes first. */
+struct weight_map dnn_map_weights(const struct network *network, size_t pseudo_layer)
+{
+    struct weight_map map = {0}, other;
     size_t layers = 2 * network->gates, at = 0;
-    /* 5 and 7 share no factor with 6 or 8, so each walk visits every layer once. */
-    for (size_t i = 0; i < layers; i++) {
-        size_t matrix = (5 * i + 1 + network->units) % layers;
-        size_t bias = (7 * i + network->inputs) % layers;
-        map.matrix[matrix] = at;
-        at += network->units * columns_of(network, matrix) + 1 + i;
-        map.bias[bias] = at;
-        at += network->units + 3;
+    for (size_t level = network->layers; level-- > 0;) {
+        struct weight_map *own = level == pseudo_layer ? &map : &other;
+        /* 5 and 7 share no factor with 6 or 8, so each walk visits every layer once. */
+        for (size_t i = 0; i < layers; i++) {
+            size_t matrix = (5 * i + 1 + network->units + level) % layers;
+            size_t bias = (7 * i + network->inputs) % layers;
+            own->matrix[matrix] = at;
+            at += network->units * columns_of(network, level, matrix) + 1 + i;
+            own->bias[bias] = at;
+            at += network->units + 3;
+        }
     }
     map.bytes = at * sizeof(float);
     return map;
@@ -28,11 +37,14 @@ size_t dnn_record_floats(const struct network *network)
     return (network->gates + 1) * network->units;
 }
 
-/* Odd sizes cost more, so room for the largest shape is not room for every smaller one. */
+/* Odd sizes cost more, so room for the largest shape is not room for every smaller one. The
+ * sequences between layers follow the records. */
 static size_t uneven_bytes(const struct network *network, const struct data_descriptor *x)
 {
     size_t factor = 1 + 2 * (x->batch % 2) + x->steps % 2;
-    return factor * x->steps * x->batch * dnn_record_floats(network) * sizeof(float);
+    size_t floats =
+        network->layers * dnn_record_floats(network) + (network->layers - 1) * network->units;
+    return factor * x->steps * x->batch * floats * sizeof(float);
 }
 
 /* Inference, having no reserve space, wants more workspace than training does. */
@@ -63,7 +75,7 @@ cudnnStatus_t cudnnGetRNNWeightSpaceSize(cudnnHandle_t handle, cudnnRNNDescripto
     if (!network)
         return CUDNN_STATUS_BAD_PARAM;
     DNN_REQUIRE(weightSpaceSize, "the result pointer is null");
-    *weightSpaceSize = dnn_map_weights(network).bytes;
+    *weightSpaceSize = dnn_map_weights(network, 0).bytes;
     return CUDNN_STATUS_SUCCESS;
 }
 
@@ -95,16 +107,17 @@ cudnnStatus_t cudnnGetRNNWeightParams(cudnnHandle_t handle, cudnnRNNDescriptor_t
     const struct network *network = find_network(handle, rnnDesc);
     if (!network)
         return CUDNN_STATUS_BAD_PARAM;
-    struct weight_map map = dnn_map_weights(network);
+    DNN_REQUIRE(pseudoLayer >= 0 && (size_t)pseudoLayer < network->layers,
+                "there is no pseudo-layer %d", pseudoLayer);
+    struct weight_map map = dnn_map_weights(network, pseudoLayer);
     uintptr_t base = (uintptr_t)weightSpace;
     int layers = 2 * (int)network->gates;
-    DNN_REQUIRE(pseudoLayer == 0, "there is no pseudo-layer %d", pseudoLayer);
     DNN_REQUIRE(linLayerID >= 0 && linLayerID <= layers, "there is no linear layer %d", linLayerID);
     DNN_MODELS(linLayerID < layers, "the projection matrix");
     DNN_REQUIRE(weightSpaceSize >= map.bytes, "the weight space has %zu bytes and needs %zu",
                 weightSpaceSize, map.bytes);
     DNN_REQUIRE(base % sizeof(float) == 0, "the weight space is not aligned to 4 bytes");
-    if (!describe_matrix(mDesc, network->units, columns_of(network, linLayerID)) ||
+    if (!describe_matrix(mDesc, network->units, columns_of(network, pseudoLayer, linLayerID)) ||
         !describe_matrix(bDesc, network->units, 1))
         return CUDNN_STATUS_BAD_PARAM;
     if (mAddr)

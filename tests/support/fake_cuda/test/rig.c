@@ -18,7 +18,7 @@ cudnnStatus_t rig_set_network(const struct rig *rig, cudnnMathType_t math, int p
     return cudnnSetRNNDescriptor_v8(rig->rnn, CUDNN_RNN_ALGO_STANDARD, rig->shape.cell,
                                     CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT,
                                     CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT, math, rig->shape.inputs,
-                                    rig->shape.units, projection, 1, rig->dropout, flags);
+                                    rig->shape.units, projection, rig->layers, rig->dropout, flags);
 }
 
 cudnnStatus_t rig_set_sequence(cudnnRNNDataDescriptor_t descriptor, struct rig_shape shape,
@@ -42,20 +42,26 @@ static void describe(struct rig *rig)
     OK(cudnnCreateRNNDataDescriptor(&rig->y_descriptor));
     OK(rig_set_sequence(rig->y_descriptor, shape, shape.units, &(float){0}));
     OK(cudnnCreateTensorDescriptor(&rig->state_descriptor));
-    const int dims[] = {1, shape.batch, shape.units};
+    const int dims[] = {rig->layers, shape.batch, shape.units};
     const int strides[] = {shape.batch * shape.units, shape.units, 1};
     OK(cudnnSetTensorNdDescriptor(rig->state_descriptor, CUDNN_DATA_FLOAT, 3, dims, strides));
 }
 
 struct rig rig_open(struct rig_shape shape)
 {
+    return rig_open_stack(shape, 1);
+}
+
+struct rig rig_open_stack(struct rig_shape shape, int layers)
+{
     struct rig rig = {
         .shape = shape,
+        .layers = layers,
         .mode = CUDNN_FWD_MODE_TRAINING,
         .gradient_mode = CUDNN_WGRAD_MODE_ADD,
         .x_count = (size_t)shape.steps * shape.batch * shape.inputs,
         .y_count = (size_t)shape.steps * shape.batch * shape.units,
-        .state_count = (size_t)shape.batch * shape.units,
+        .state_count = (size_t)layers * shape.batch * shape.units,
     };
     OK(cudnnCreate(&rig.handle));
     OK(cudnnSetStream(rig.handle, stream));

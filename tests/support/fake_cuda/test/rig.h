@@ -1,4 +1,4 @@
-/* One recurrent layer, used correctly, with every argument where a test can spoil it. */
+/* A recurrent layer or a stack, used correctly, with every argument where a test can spoil it. */
 #ifndef RECURD_FAKE_CUDA_TEST_RIG_H
 #define RECURD_FAKE_CUDA_TEST_RIG_H
 
@@ -18,6 +18,7 @@ struct rig_shape {
 /* Inputs and their gradients start random, dweights zero, and the other results poisoned. */
 struct rig {
     struct rig_shape shape;
+    int layers;
     cudnnHandle_t handle;
     cudnnDropoutDescriptor_t dropout;
     cudnnRNNDescriptor_t rnn;
@@ -32,6 +33,7 @@ struct rig {
 };
 
 struct rig rig_open(struct rig_shape shape);
+struct rig rig_open_stack(struct rig_shape shape, int layers);
 void rig_close(const struct rig *rig);
 
 cudnnStatus_t rig_set_network(const struct rig *rig, cudnnMathType_t math, int projection,

@@ -131,9 +131,10 @@ static void train(const struct rig *rig)
 
 TEST(gradients_match_finite_differences)
 {
-    for (int flags = 0; flags < 8; flags++) {
+    for (int flags = 0; flags < 16; flags++) {
         cudnnRNNMode_t cell = flags & 1 ? CUDNN_LSTM : CUDNN_GRU;
-        struct rig rig = rig_open((struct rig_shape){cell, flags & 2, 4, 3, 9, 3, {2, 4, 1}});
+        struct rig rig = rig_open_stack((struct rig_shape){cell, flags & 2, 4, 3, 9, 3, {2, 4, 1}},
+                                        flags & 8 ? 3 : 1);
         if (flags & 4)
             rig.hx = rig.cx = rig.dhy = rig.dcy = rig.dhx = rig.dcx = 0;
         OK(cuMemsetD32Async(rig.dx, 0, rig.x_count, stream));

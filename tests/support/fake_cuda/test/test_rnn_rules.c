@@ -115,6 +115,24 @@ TEST(descriptors_must_agree)
     assert_bad(rig_forward(&rig), "not a live dropout");
 }
 
+TEST(a_stack_has_weights_and_states_for_each_layer)
+{
+    struct rig stack = rig_open_stack(rig.shape, 2);
+    assert_true(stack.weight_bytes > 2 * rig.weight_bytes);
+    assert_true(stack.reserve_bytes > 2 * rig.reserve_bytes);
+    assert_bad(cudnnGetRNNWeightParams(stack.handle, stack.rnn, 2, stack.weight_bytes,
+                                       as_pointer(stack.weights), 0, NULL, NULL, NULL, NULL),
+               "no pseudo-layer 2");
+    struct rig spoilt = stack;
+    spoilt.state_descriptor = rig.state_descriptor;
+    assert_bad(rig_forward(&spoilt), "hDesc must have dimensions {2, 2, 5}");
+    spoilt = stack;
+    spoilt.hx = rig.hx;
+    assert_refused(rig_forward(&spoilt), CUDNN_STATUS_EXECUTION_FAILED, "hx overruns");
+    recover();
+    rig_close(&stack);
+}
+
 /* With the real library at hand, it is the first to refuse; either way the status is the same. */
 TEST(bad_descriptors_are_refused)
 {
@@ -206,6 +224,7 @@ int run_rnn_rule_tests(void)
         RIG_CASE(the_workspace_keeps_nothing),
         RIG_CASE(buffers_are_checked),
         RIG_CASE(descriptors_must_agree),
+        RIG_CASE(a_stack_has_weights_and_states_for_each_layer),
         RIG_CASE(bad_descriptors_are_refused),
         RIG_CASE(what_is_not_modelled_says_so),
         RIG_CASE(passes_must_come_in_order),
