@@ -73,6 +73,14 @@ static void write_notice(struct stats_collector *stats, const struct program *pr
         text_copy(notice, NOTICE_BYTES, stats->fallback);
 }
 
+void stats_begin_inference(struct runner *runner)
+{
+    struct stats_collector *stats = &runner->loaded->stats;
+    const struct program *program = runner->plan->program;
+    if (program->fallback_reason && stats->program != program->serial)
+        write_notice(stats, program);
+}
+
 static void announce(struct stats_collector *stats, const char *text)
 {
     text_copy(stats->fallback, NOTICE_BYTES, text);

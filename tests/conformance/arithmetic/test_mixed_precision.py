@@ -45,12 +45,21 @@ def product_error(model):
 def test_a_product_is_rounded_or_the_user_is_told(device, connection, policy, capsys):
     model = dense(policy)
     error = product_error(model)
-    model.compile("sgd", "mse")
-    model.fit(normal(256, 256), normal(256, 192), batch_size=256, verbose=0)
     is_told = "computes in float32" in capsys.readouterr().err
     assert error < 1e-6 if is_told else 1e-5 < error < 2 * max(ROUNDING[policy], TF32)
     assert not (is_told and device == "fake_cuda")
     assert model(normal(2, 256)).dtype == model.weights[0].dtype == "float32"
+
+
+@pytest.mark.parametrize("call", ["fit", "evaluate", "predict", "predict_on_batch", "__call__"])
+def test_any_first_call_says_that_the_cpu_lacks_float16(make_daemon, call, capsys):
+    make_daemon().start().connect()
+    model = dense("mixed_float16")
+    model.compile("sgd", "mse")
+    data = [normal(4, 256), normal(4, 192)][: 1 + (call in ("fit", "evaluate"))]
+    for times in (1, 0):
+        np.shape(getattr(model, call)(*data))
+        assert capsys.readouterr().err.count("computes in float32") == times
 
 
 @pytest.mark.fake_cuda
@@ -107,11 +116,14 @@ def one_step_of_sgd(policy, make_layer, x, y, loss_weight=1.0):
     [
         lambda: layers.LSTM(133, go_backwards=True),
         lambda: layers.GRU(133, recurrent_dropout=0.25, seed=1),
+        lambda: keras.Sequential(
+            [layers.Conv1D(32, 2), layers.GlobalAveragePooling1D(), layers.Dense(133)]
+        ),
     ],
-    ids=["lstm", "gru"],
+    ids=["lstm", "gru", "convolution"],
 )
 def test_gradients_differ_by_rounding_however_small(device, connection, make_layer, policy):
-    """With this weight they are far below the least number that float16 has."""
+    """So no loss needs scaling: with this weight they are far below float16's least number."""
     x, y = normal(17, 4, 5), normal(17, 133, seed=1)
     x[3, 2:] = x[5, 1] = 0
     exact = one_step_of_sgd("float32", make_layer, x, y)
