@@ -18,11 +18,14 @@ enum feature {
     /* Speed-ups. Each is used only once it has passed, and work goes on without one that fails. */
     FEATURE_VIRTUAL_MEMORY, /* first, so that the rest are checked on it */
     FEATURE_FUSED_OPTIMIZER,
-    FEATURE_SMALL_PRODUCTS, /* our kernel, in place of a library's */
-    FEATURE_PERSISTENT,     /* our kernel that keeps a small layer's weights on the chip */
-    FEATURE_TILED_STEPS,    /* ours that takes a larger layer's time step in one launch */
-    FEATURE_PAIRS,          /* two instructions in one launch */
-    FEATURE_CONVOLUTION,    /* a library's, in place of our kernels */
+    FEATURE_STACKED_LAYERS,  /* several layers in one call of the library */
+    FEATURE_KEPT_WEIGHTS,    /* the optimizer keeps the library's copy of them up to date */
+    FEATURE_SMALL_PRODUCTS,  /* our kernel, in place of a library's */
+    FEATURE_PERSISTENT,      /* our kernel that keeps a small layer's weights on the chip */
+    FEATURE_TILED_STEPS,     /* ours that takes a larger layer's time step in one launch */
+    FEATURE_PAIRS,           /* independent instructions in one launch */
+    FEATURE_PAIRED_PRODUCTS, /* those of a layer's two directions, in one call of a library */
+    FEATURE_CONVOLUTION,     /* a library's, in place of our kernels */
     FEATURE_REPLAY,
     FEATURE_DEVICE_METRICS,
     FEATURE_DIRECT_COPIES, /* kernels read and write pinned memory */
@@ -40,10 +43,13 @@ enum feature {
 #define SPEEDUP_WORDS_WITH(AND, OR) \
     "virtual-memory" AND() \
     "fused-optimizer" AND() \
+    "stacked-layers" AND() \
+    "kept-weights" AND() \
     "small-products" AND() \
     "persistent" AND() \
     "tiled-steps" AND() \
     "pairs" AND() \
+    "paired-products" AND() \
     "convolution" AND() \
     "replay" AND() \
     "device-metrics" AND() \
@@ -135,7 +141,7 @@ struct device_streams {
 
 struct located_instruction {
     const struct instruction *instruction;
-    struct span operands[MAX_OPERANDS], scratch;
+    struct span operands[MAX_OPERANDS], scratch, kept;
 };
 
 /* Optional, for an executor. */
@@ -252,12 +258,22 @@ struct backend {
     /* Allocates nothing. */
     bool (*execute)(struct backend *backend, const struct instruction *instruction,
                     const struct span *operands, struct span scratch, struct error *error);
-    /* Optional. Whether two independent instructions are faster together. It is asked before they
-     * are prepared, and first of one with itself. */
+    /* Optional. Whether two independent instructions are faster together, in that order. It is
+     * asked before they are prepared, and first of one with itself. */
     bool (*can_pair)(const struct backend *backend, const struct instruction *first,
                      const struct instruction *second);
-    bool (*execute_pair)(struct backend *backend, const struct located_instruction pair[2],
-                         struct error *error);
+    /* Optional. Whether it can run a recurrent layer as one with the layer below, whose sequence
+     * it then need not write. */
+    bool (*can_stack)(const struct backend *backend, const struct instruction *lower,
+                      const struct instruction *upper);
+    /* In place of `execute`, for instructions that `runs_with_next` joins, and for one with `kept`
+     * memory. */
+    bool (*execute_together)(struct backend *backend, const struct located_instruction *located,
+                             int count, struct error *error);
+    /* Is given the same before a step, for those with `kept` memory, unless that and the variables
+     * are as the program's last step left them. */
+    bool (*fill_kept)(struct backend *backend, const struct located_instruction *located, int count,
+                      struct error *error);
 };
 
 static inline bool has_feature(const struct backend *backend, enum feature feature)

@@ -3,7 +3,7 @@
 #include "base/util.h"
 #include "engine/ir/loop.h"
 
-/* The two instructions of a pair run at once. */
+/* Instructions that are joined run at once. */
 static uint32_t next_position(const struct instruction *instruction, uint32_t position)
 {
     return position + !instruction->runs_with_next;
@@ -67,6 +67,11 @@ size_t find_lifetimes(struct program *program, struct block **blocks)
                 add_block(blocks, &count, &owner->block);
             }
             extend(&owner->block, at->operands[i], at->loop, position);
+        }
+        if (at->kept && at->kept->first == 0) {
+            at->kept->first = 1;
+            at->kept->last = UINT32_MAX;
+            add_block(blocks, &count, at->kept);
         }
         at->scratch.first = at->scratch.last = position;
         if (at->scratch.bytes > 0)

@@ -44,6 +44,7 @@ struct program {
     size_t arena_bytes;
     size_t input_block_bytes; /* the inputs, each aligned */
     bool recomputes;          /* the gradient of a loop runs it forward again, from checkpoints */
+    bool keeps_memory;        /* some instruction has `kept` memory */
     bool trains;              /* it holds an optimizer's update */
     bool updates;             /* it writes any variable */
     /* Kept by the runtime, which changes them while the rest is constant. */

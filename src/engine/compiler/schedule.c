@@ -10,6 +10,8 @@
 #include "engine/compiler/passes/loop_passes.h"
 #include "engine/compiler/passes/pairing.h"
 #include "engine/compiler/passes/simplify.h"
+#include "engine/compiler/passes/splitting.h"
+#include "engine/compiler/passes/stacking.h"
 #include "engine/compiler/precisions.h"
 #include "engine/graph/ops/primitives.h"
 
@@ -141,8 +143,11 @@ static bool optimize(struct builder *builder, struct program *program, bool fuse
     if (program->trains)
         gradient_stats_keep(builder);
     if (fuses) {
+        split_products(builder, program);
+        drop_dead_code(builder, program);
         fuse(builder, program);
         drop_dead_code(builder, program);
+        stack_layers(builder, program);
         pair_instructions(builder, program->backend);
     }
     return !builder->failed;
@@ -165,7 +170,8 @@ bool schedule_program(struct builder *builder, struct program *program, bool fus
             program->fallback_reason = program->backend->explain_fallback(program->backend, at);
             text_copy(program->fallback_node, sizeof program->fallback_node, at->node_name);
         }
-        most_blocks += (size_t)at->output_count;
+        most_blocks += (size_t)at->output_count + (at->kept != NULL);
+        program->keeps_memory |= at->kept != NULL;
         program->host_bytes += at->prepared_bytes;
         if (program->host_bytes > MAX_PREPARED_BYTES)
             return FAIL(builder->error, ERROR_EXHAUSTED, "Use a smaller batch.",

@@ -30,6 +30,17 @@ struct value *build_value(struct builder *builder, struct shape shape)
     return value;
 }
 
+void build_part(struct builder *builder, struct value *value, struct value *whole, struct slot part)
+{
+    struct slot *kept = build_allocate(builder, 1, sizeof *kept);
+    if (!kept)
+        return;
+    *kept = part;
+    value->placement = PLACEMENT_PART;
+    value->viewed = whole;
+    value->part = kept;
+}
+
 struct value *build_variable(struct builder *builder, const char *name)
 {
     const struct variable *variable = variables_find(builder->variables, name, builder->error);

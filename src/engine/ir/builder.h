@@ -49,6 +49,9 @@ struct builder {
 
 void *build_allocate(struct builder *builder, size_t count, size_t item_bytes);
 struct value *build_value(struct builder *builder, struct shape shape);
+/* Makes `value` lie in `whole`. */
+void build_part(struct builder *builder, struct value *value, struct value *whole,
+                struct slot part);
 /* One value for each variable, however often the graph names it. */
 struct value *build_variable(struct builder *builder, const char *name);
 

@@ -8,6 +8,8 @@
 #include "memory/arena.h"
 
 #define MAX_OPERANDS 24
+/* Instructions that run as one. */
+#define MAX_TOGETHER 4
 
 /* out[rows, columns] = left[rows, depth] right[depth, columns]; a transposed operand is stored
  * with its two axes exchanged. */
@@ -103,7 +105,7 @@ struct instruction {
     int64_t count;            /* elements visited, for instructions that visit each */
     bool trains;              /* it is an optimizer's update */
     bool is_check;            /* it only tests its input, before any update runs */
-    bool runs_with_next;      /* neither depends on the other: see passes/pairing.h */
+    bool runs_with_next;      /* see passes/pairing.h and stacking.h */
     int rate_operand;         /* its learning rate; 0 if it has none */
     int32_t halt_code;        /* what it sets the halt flag to; 0 if it never does */
     enum precision precision; /* of its matrix products */
@@ -129,6 +131,7 @@ struct instruction {
 
     /* Set by the back end's `prepare`. */
     struct block scratch;
+    struct block *kept; /* optional; lasts from step to step, and instructions may share it */
     void *prepared;
     size_t prepared_bytes; /* host memory behind `prepared` that grows with the shape */
 
@@ -146,6 +149,12 @@ struct instruction {
     FOR_OPERANDS(name, instruction, 0, (instruction)->output_count)
 #define FOR_EACH_INPUT(name, instruction)                                                          \
     FOR_OPERANDS(name, instruction, (instruction)->output_count, (instruction)->operand_count)
+
+static inline bool is_recurrent(const struct instruction *instruction)
+{
+    return instruction->kind == INSTRUCTION_RECURRENT ||
+           instruction->kind == INSTRUCTION_RECURRENT_GRADIENT;
+}
 
 /* How many elements of each of a concatenation's rows come from operand `part`. */
 static inline int32_t part_width(const struct instruction *concatenate, int part)

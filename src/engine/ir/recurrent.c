@@ -23,6 +23,16 @@ struct recurrent_form recurrent_form(const struct instruction *instruction)
                                    .saved = o[BACKWARD_SAVED]};
 }
 
+struct instruction *find_gradient(const struct instruction *forward)
+{
+    const struct value *saved = forward->operands[FORWARD_SAVED];
+    struct instruction *at = saved ? forward->next : NULL;
+    while (at &&
+           (at->kind != INSTRUCTION_RECURRENT_GRADIENT || at->operands[BACKWARD_SAVED] != saved))
+        at = at->next;
+    return at;
+}
+
 int find_gate_runs(struct recurrent_params p, bool has_recurrent_dropout,
                    struct gate_run runs[MAX_GATES])
 {

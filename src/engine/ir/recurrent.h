@@ -66,6 +66,9 @@ struct recurrent_form {
 
 struct recurrent_form recurrent_form(const struct instruction *instruction);
 
+/* The instruction that reads what a forward pass has saved; NULL if there is none. */
+struct instruction *find_gradient(const struct instruction *forward);
+
 /* Gates whose recurrent product is one, since they multiply the same thing. `block` and `source`
  * are blocks of a record: see kernels/recurrent_record.h. */
 struct gate_run {

@@ -40,6 +40,12 @@ struct span step_locate(const struct step *step, struct value *value)
     return locate(&(struct cursor){.step = step}, value);
 }
 
+static struct span locate_block(const struct cursor *cursor, const struct block *block)
+{
+    return block && block->bytes > 0 ? arena_span(cursor->step->arena, block->address)
+                                     : (struct span){0};
+}
+
 static void locate_all(const struct cursor *cursor, const struct instruction *instruction,
                        struct located_instruction *located)
 {
@@ -51,21 +57,30 @@ static void locate_all(const struct cursor *cursor, const struct instruction *in
                 instruction->slide.first_byte +
                 (size_t)cursor->indices[0] * instruction->slide.step_bytes;
     }
-    located->scratch = instruction->scratch.bytes > 0
-                           ? arena_span(cursor->step->arena, instruction->scratch.address)
-                           : (struct span){0};
+    located->scratch = locate_block(cursor, &instruction->scratch);
+    located->kept = locate_block(cursor, instruction->kept);
 }
 
-static bool execute_one(const struct cursor *cursor, struct error *error)
+/* Moves past the next instruction and those that are joined to it, and returns how many they are.
+ */
+static int take_next(struct cursor *cursor, struct located_instruction located[MAX_TOGETHER])
+{
+    int count = 0;
+    for (bool more = true; more; cursor->at = cursor->at->next) {
+        locate_all(cursor, cursor->at, &located[count++]);
+        more = cursor->at->runs_with_next;
+    }
+    return count;
+}
+
+static bool execute_next(struct cursor *cursor, struct error *error)
 {
     const struct instruction *instruction = cursor->at;
     struct backend *backend = cursor->backend;
-    struct located_instruction located[2];
-    locate_all(cursor, instruction, &located[0]);
-    if (instruction->runs_with_next) {
-        locate_all(cursor, instruction->next, &located[1]);
-        return backend->execute_pair(backend, located, error);
-    }
+    struct located_instruction located[MAX_TOGETHER];
+    int count = take_next(cursor, located);
+    if (count > 1 || instruction->kept)
+        return backend->execute_together(backend, located, count, error);
     const struct span *operands = located[0].operands, scratch = located[0].scratch;
     if (!instruction->set_microbatch || !instruction->loop ||
         loop_within(NULL, instruction->loop)->depth > 0)
@@ -82,8 +97,7 @@ static bool execute_body(struct cursor *cursor, const struct loop *loop, struct 
     while (ok && cursor->at && cursor->at != cursor->end && is_within(cursor->at->loop, loop)) {
         const struct instruction *first = cursor->at;
         if (first->loop == loop) {
-            ok = execute_one(cursor, error);
-            cursor->at = first->runs_with_next ? first->next->next : first->next;
+            ok = execute_next(cursor, error);
             continue;
         }
         const struct loop *inner = loop_within(loop, first->loop);
@@ -127,16 +141,55 @@ static bool execute_later(struct backend *copy, const void *arguments, struct er
     return ok;
 }
 
+static bool is_deferring(const struct backend *backend)
+{
+    return backend->streams.executor && executor_is_deferring(backend->streams.executor);
+}
+
 static bool execute_part(const struct step *step, const struct instruction *first,
                          const struct instruction *end, struct error *error)
 {
     struct backend *backend = step->program->backend;
-    struct executor *executor = backend->streams.executor;
-    if (!executor || !executor_is_deferring(executor))
+    if (!is_deferring(backend))
         return execute_timed(&(struct cursor){step, backend, first, .end = end}, error);
     struct deferred_part part = {*step, *step->arena, first, end};
     timing_of(step->program)->deferred++;
-    executor_defer(executor, execute_later, &part, sizeof part);
+    executor_defer(backend->streams.executor, execute_later, &part, sizeof part);
+    return true;
+}
+
+static bool fill_kept(struct backend *backend, const void *arguments, struct error *error)
+{
+    const struct deferred_part *part = arguments;
+    struct step step = part->step;
+    step.arena = &part->arena;
+    struct cursor cursor = {&step, backend, .at = step.program->first};
+    bool ok = true;
+    while (ok && cursor.at) {
+        struct located_instruction located[MAX_TOGETHER];
+        int count = take_next(&cursor, located);
+        ok = !located->instruction->kept || backend->fill_kept(backend, located, count, error);
+    }
+    return ok;
+}
+
+bool step_fill_kept(const struct step *step, struct kept_memory *kept, struct error *error)
+{
+    const struct program *program = step->program;
+    if (kept->program == program->serial && kept->arena == step->arena->serial)
+        return true;
+    *kept = (struct kept_memory){0};
+    if (!program->keeps_memory)
+        return true;
+    struct deferred_part part = {*step, .arena = *step->arena};
+    /* A thread may yet fail to, so the next step does not rely on it. */
+    if (is_deferring(program->backend)) {
+        executor_defer(program->backend->streams.executor, fill_kept, &part, sizeof part);
+        return true;
+    }
+    if (!fill_kept(program->backend, &part, error))
+        return false;
+    *kept = (struct kept_memory){program->serial, step->arena->serial};
     return true;
 }
 

@@ -54,8 +54,9 @@ bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *p
         !arena_ensure(&workspace->inputs, program->input_block_bytes, error) ||
         !arena_ensure(&workspace->arena, program->arena_bytes, error) ||
         !step_buffers_submit(buffers, program,
-                             (struct submission){&workspace->stream, EXTENT_FORWARD,
-                                                 &workspace->arena, &workspace->inputs, NULL},
+                             (struct submission){&workspace->stream, &workspace->kept,
+                                                 EXTENT_FORWARD, &workspace->arena,
+                                                 &workspace->inputs, NULL},
                              error))
         return false;
     struct arena empty = arena_empty(&backend->memory, workspace->budget, USE_ACTIVATIONS);
@@ -87,8 +88,9 @@ bool workspace_resume(struct workspace *workspace, const struct hold *hold,
                     stale->name, hold->handle);
     workspace_note_updates(workspace, hold->plan->program);
     return step_buffers_submit(buffers, hold->plan->program,
-                               (struct submission){&workspace->stream, EXTENT_REMAINDER,
-                                                   &hold->arena, &hold->inputs, NULL},
+                               (struct submission){&workspace->stream, &workspace->kept,
+                                                   EXTENT_REMAINDER, &hold->arena, &hold->inputs,
+                                                   NULL},
                                error);
 }
 

@@ -303,7 +303,8 @@ static bool queue_step(struct step_buffers *buffers, const struct program *progr
     bool is_held = step.extent != EXTENT_WHOLE;
     if (program->input_block_bytes > 0 && (is_held || !buffers->backend->memory.is_host))
         step.inputs = arena_span(is_held ? submission.inputs : &buffers->device_inputs, 0);
-    return queue_work(buffers, &step, submission, error) &&
+    return step_fill_kept(&step, submission.kept, error) &&
+           queue_work(buffers, &step, submission, error) &&
            step_buffers_queue_gradient_stats(buffers, &step, submission.capture, error);
 }
 

@@ -37,6 +37,7 @@ struct step_buffers {
 /* What a step runs on, beside its buffers. */
 struct submission {
     struct device_stream *stream;
+    struct kept_memory *kept;
     enum extent extent;
     const struct arena *arena;
     const struct arena *inputs; /* where a held step's stay, or where a graph reads its own */

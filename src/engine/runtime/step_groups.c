@@ -207,6 +207,7 @@ bool step_group_submit(struct workspace *workspace, struct plan *plan, struct st
                         totals};
     bool queued =
         step_buffers_begin(buffers, &workspace->stream, program, EXTENT_WHOLE, error) &&
+        step_fill_kept(&step, &workspace->kept, error) &&
         queue_group(workspace, &plan->captures[totals != NULL], buffers, step, steps, error);
     return step_buffers_end(buffers, queued, error);
 }

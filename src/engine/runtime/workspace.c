@@ -123,8 +123,8 @@ bool workspace_submit(struct workspace *workspace, struct plan *plan, struct ste
                       struct error *error)
 {
     const struct program *program = plan->program;
-    struct submission submission = {&workspace->stream, EXTENT_WHOLE, &workspace->arena,
-                                    &workspace->inputs, NULL};
+    struct submission submission = {&workspace->stream, &workspace->kept,   EXTENT_WHOLE,
+                                    &workspace->arena,  &workspace->inputs, NULL};
     if (can_replay(program))
         submission.capture = &plan->captures[totals_are_on_device(buffers->summing.totals)];
     if ((!buffers->cut && !step_inputs_check(buffers->inputs, program, error)) ||
@@ -148,6 +148,7 @@ bool workspace_write(struct workspace *workspace, const struct variable *variabl
     struct backend *backend = workspace->backend;
     struct span to = {variable->span.buffer, variable->span.offset + offset};
     variable_note_write(variable, ++workspace->version);
+    workspace->kept = (struct kept_memory){0};
     device_stream_select(&workspace->stream);
     if (!data)
         return backend->clear(backend, to, bytes, error);

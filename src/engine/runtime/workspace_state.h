@@ -80,7 +80,8 @@ struct workspace {
     struct arena arena;       /* shared by its plans, and as large as the largest has needed */
     struct arena inputs;      /* of a step that is replayed, or the next that is held */
     struct arena group_block; /* see step_groups.h */
-    struct ceiling ceiling;   /* as it was when a plan was last made to fit it */
+    struct kept_memory kept;
+    struct ceiling ceiling; /* as it was when a plan was last made to fit it */
     struct position applied;
     uint64_t version;        /* rises whenever a variable is written */
     uint64_t graphs_version; /* and this when `graphs` or `microbatch_counts` changes */

@@ -13,7 +13,7 @@ from small_models import assert_same_bits
 from test_gpu_setup import fake_cuda_settings
 
 
-def trained_weights(kind, **options):
+def trained_weights(kind, optimizer="adam", **options):
     keras.utils.set_random_seed(0)
     model = keras.Sequential(
         [
@@ -23,7 +23,7 @@ def trained_weights(kind, **options):
             layers.Dense(2),
         ]
     )
-    model.compile("adam", "mse")
+    model.compile(optimizer, "mse")
     random = np.random.default_rng(0)
     model.fit(random.integers(9, size=(14, 7)), random.random((14, 2)), batch_size=4, verbose=0)
     return model.get_weights()
@@ -44,9 +44,19 @@ def test_pairs_change_no_bit(make_daemon, cuda_device, kind, options):
     assert_same_bits(*results)
 
 
+def test_paired_products_change_only_rounding(make_daemon, cuda_device):
+    """Without the kernel for small products, cuBLAS makes them all."""
+    results = []
+    for flags in ((), ("--without", "paired-products")):
+        make_daemon("--without", "small-products", *flags, device=cuda_device).start().connect()
+        results.append(trained_weights(layers.LSTM, is_masked=True, optimizer="sgd"))
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
 @pytest.mark.fake_cuda
 @pytest.mark.dev_only
-@pytest.mark.parametrize(("name", "most"), [("stateful", 15), ("gru", 14), ("bilstm", 30)])
+@pytest.mark.parametrize(("name", "most"), [("stateful", 14), ("gru", 13), ("bilstm", 20)])
 def test_a_step_has_few_operations(make_daemon, tmp_path, name, most):
     """A call of cuBLAS counts as one. Copying the batch and the results adds at most two."""
     (trace := tmp_path / "trace").touch()

@@ -349,7 +349,7 @@ TEST(speedups_save_launches_and_change_no_result)
     /* The copies of its inputs and of its results. */
     assert_int_equal(
         train_with(DEFAULT_SPEEDUPS & ~(1u << FEATURE_PERSISTENT | 1u << FEATURE_SMALL_PRODUCTS |
-                                        1u << FEATURE_PAIRS),
+                                        1u << FEATURE_PAIRS | 1u << FEATURE_PAIRED_PRODUCTS),
                    &fast),
         2);
     assert_true(fake_cuda_graph_launches() > 0);

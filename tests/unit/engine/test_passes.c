@@ -60,6 +60,50 @@ TEST(the_decay_of_a_moment_is_fused_with_the_rest_of_its_update)
     test_graph_close(&test);
 }
 
+static int count_kind(const struct test_graph *test, enum instruction_kind kind)
+{
+    const struct program *program = test->plan->program;
+    int count = 0;
+    for (const struct instruction *at = program->first; at != program->first_for_stats;
+         at = at->next)
+        count += at->kind == kind;
+    return count;
+}
+
+/* The second time the whole of that gradient is wanted too, so it is not computed again in parts.
+ */
+TEST(the_gradient_of_a_dense_layer_and_a_mean_takes_no_pass_of_its_own)
+{
+    for (size_t wants_whole = 0; wants_whole < 2; wants_whole++) {
+        const char *outputs[] = {"loss", "d:1", "d:2", "d:3"};
+        struct test_graph_spec spec = {
+            {INPUTS({"a", SHAPE(6, 3)}, {"b", SHAPE(6, 5)}, {"y", SHAPE(6, 7)},
+                    {"rate", SCALAR_SHAPE}),
+             NODES(VARIABLE("w"),
+                   {"joined", "concatenate", NAMES("a", "b"), WITH(NUMBER_ATTRIBUTE("axis", 1))},
+                   NODE("dense", "dense", "joined", "w"), NODE("errors", "mse", "dense", "y"),
+                   NODE("loss", "mean", "errors"),
+                   NODE("d", "gradient", "loss", "w", "a", "b", "joined"),
+                   NODE("train", "sgd", "w", "d", "rate")),
+             3 + wants_whole, outputs},
+            INPUTS({"w", SHAPE(8, 7)})};
+        struct error error;
+        struct test_graph tests[2];
+        for (int i = 0; i < 2; i++)
+            assert_succeeds(test_graph_open_with(&tests[i], *state, &spec,
+                                                 (struct compile_options){.without_fusion = i},
+                                                 &error) &&
+                            test_graph_draw_variables(&tests[i], 0, &error) &&
+                            test_graph_step(&tests[i], &error));
+        assert_true(test_graph_difference(&tests[0], &tests[1]) < 1e-6);
+        assert_int_equal(count_kind(tests, INSTRUCTION_MATMUL), wants_whole ? 3 : 4);
+        assert_int_equal(count_kind(tests, INSTRUCTION_WINDOWS), wants_whole ? 2 : 0);
+        assert_int_equal(count_kind(tests, INSTRUCTION_FUSED), 1);
+        test_graph_close(&tests[0]);
+        test_graph_close(&tests[1]);
+    }
+}
+
 static int run_both_directions(struct test_graph *test, struct backend *backend, int32_t batch,
                                int32_t units)
 {
@@ -104,6 +148,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_value_that_follows_from_another_stack_is_not_stacked),
         cmocka_unit_test(the_decay_of_a_moment_is_fused_with_the_rest_of_its_update),
+        cmocka_unit_test(the_gradient_of_a_dense_layer_and_a_mean_takes_no_pass_of_its_own),
         cmocka_unit_test(two_threads_take_a_direction_each_and_change_no_bit),
     };
     return cmocka_run_group_tests(tests, open_cpu, close_backend);

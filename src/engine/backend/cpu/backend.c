@@ -188,12 +188,12 @@ static void execute_share(const void *context, struct share share)
                    pair->both[i].scratch);
 }
 
-static bool execute_pair(struct backend *backend, const struct located_instruction both[2],
-                         struct error *error)
+static bool execute_together(struct backend *backend, const struct located_instruction *both,
+                             int count, struct error *error)
 {
     (void)error;
     struct cpu *cpu = (struct cpu *)backend;
-    team_run(cpu->team, 2, 2, execute_share, &(struct pair){cpu->isa, both});
+    team_run(cpu->team, count, count, execute_share, &(struct pair){cpu->isa, both});
     return true;
 }
 
@@ -290,7 +290,7 @@ struct backend *cpu_open(struct cpu_options options, struct error *error)
         .prepare = prepare,
         .execute = execute,
         .can_pair = can_pair,
-        .execute_pair = execute_pair,
+        .execute_together = execute_together,
     };
     snprintf(cpu->backend.description, sizeof cpu->backend.description, "%s, %d thread%s",
              cpu->isa->name, threads, threads == 1 ? "" : "s");

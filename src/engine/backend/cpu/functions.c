@@ -50,7 +50,7 @@ typedef void map(float *out, const struct run *in, ptrdiff_t count, float a, flo
             name##_lanes(out, runs, a, b, count - rest, rest);                                     \
     }
 
-#define UNARY_MAPS(name, value, derivative)                                                        \
+#define UNARY_MAPS(name, value, derivative, reads)                                                 \
     DEFINE_MAP(value_of_##name, 1, value)                                                          \
     DEFINE_MAP(derivative_of_##name, 3, (derivative) * z)
 #define BINARY_MAP(name, value) DEFINE_MAP(value_of_##name, 2, value)

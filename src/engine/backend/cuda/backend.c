@@ -3,7 +3,7 @@
 
 #include "base/util.h"
 #include "engine/backend/cuda/cudnn/fallback_reasons.h"
-#include "engine/backend/cuda/cudnn/recurrent_cudnn.h"
+#include "engine/backend/cuda/cudnn/recurrent.h"
 #include "engine/backend/cuda/execute.h"
 #include "engine/backend/cuda/graphs.h"
 #include "engine/backend/cuda/memory.h"
@@ -201,6 +201,8 @@ static struct feature_support support(enum feature feature)
     static const struct feature_support features[FEATURE_COUNT] = {
         [FEATURE_LSTM] = {.name = "cuDNN's LSTM", .test_units = {12}},
         [FEATURE_GRU] = {.name = "cuDNN's GRU", .test_units = {12}},
+        [FEATURE_STACKED_LAYERS] = {.name = "Running stacked layers in one call of cuDNN"},
+        [FEATURE_KEPT_WEIGHTS] = {.name = "Keeping cuDNN's weights from step to step"},
         [FEATURE_PERSISTENT] = {.test_units = {12, 50, 80, MAX_PERSISTENT_UNITS}},
         [FEATURE_TILED_STEPS] = {.test_units = {MAX_PERSISTENT_UNITS + 3}},
         [FEATURE_CONVOLUTION] = {.name = "cuDNN's convolution"},
@@ -323,7 +325,9 @@ struct backend *cuda_open(struct gpu_options options, struct error *error)
         .unprepare = cuda_unprepare,
         .execute = cuda_execute,
         .can_pair = cuda_can_pair,
-        .execute_pair = cuda_execute_pair,
+        .can_stack = cuda_can_stack,
+        .execute_together = cuda_execute_together,
+        .fill_kept = cuda_fill_kept,
     };
     cuda->backend.explain_fallback = cuda_explain_fallback;
     snprintf(cuda->backend.name, sizeof cuda->backend.name, "cuda:%d", options.ordinal);

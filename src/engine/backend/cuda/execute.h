@@ -8,5 +8,7 @@ bool cuda_prepare(struct backend *backend, struct instruction *instruction, stru
 void cuda_unprepare(struct backend *backend, struct instruction *instruction);
 bool cuda_execute(struct backend *backend, const struct instruction *instruction,
                   const struct span *operands, struct span scratch, struct error *error);
+bool cuda_execute_together(struct backend *backend, const struct located_instruction *located,
+                           int count, struct error *error);
 
 #endif

@@ -6,6 +6,9 @@
 #include <string.h>
 
 #define TERMS_FOR_A_THREAD 32
+/* cuBLAS shares a long sum out among the multiprocessors, but may not do so in a batch. This is an
+ * estimate of the depth from which that matters more than a launch. */
+#define MAX_PAIRED_DEPTH 2048
 
 static bool choose_math(struct cuda *cuda, enum precision precision, struct error *error)
 {
@@ -55,8 +58,14 @@ static bool launch_small(struct gpu_queue *queue, struct small_products *list)
     return ok;
 }
 
+/* Floats from one product's matrices to the next's. */
+struct batch_strides {
+    int64_t left, right, out;
+};
+
 /* cuBLAS is column-major, so it is asked for the transposed product: right first. */
-static bool multiply_on_cublas(struct gpu_queue *queue, struct gpu_product p)
+static bool multiply_on_cublas(struct gpu_queue *queue, struct gpu_product p,
+                               struct batch_strides strides)
 {
     struct cuda *cuda = (struct cuda *)queue->backend;
     struct kernel_args repeat_bias = {
@@ -75,8 +84,8 @@ static bool multiply_on_cublas(struct gpu_queue *queue, struct gpu_product p)
                       p.rows, p.depth, &one, right, p.right.stride, left, p.left.stride, &keep, out,
                       p.out.stride);
     return CUBLAS(cuda, queue->error, cublasSgemmStridedBatched, cuda->cublas, on_right, on_left,
-                  p.columns, p.rows, p.depth, &one, right, p.right.stride, p.right.shift, left,
-                  p.left.stride, p.left.shift, &keep, out, p.out.stride, p.out.shift,
+                  p.columns, p.rows, p.depth, &one, right, p.right.stride, strides.right, left,
+                  p.left.stride, strides.left, &keep, out, p.out.stride, strides.out,
                   p.repeats + 1);
 }
 
@@ -85,12 +94,55 @@ bool cuda_multiply(struct gpu_queue *queue, const struct gpu_product *products, 
     struct small_products small = {0};
     int most = uses_speedup(queue->backend, FEATURE_PAIRS) ? MAX_SMALL_PRODUCTS : 1;
     for (int i = 0; i < count; i++) {
-        if (is_small_product(queue->backend, products[i]))
-            add_small(&small, products[i]);
-        else if (!multiply_on_cublas(queue, products[i]))
+        struct gpu_product p = products[i];
+        if (is_small_product(queue->backend, p))
+            add_small(&small, p);
+        else if (!multiply_on_cublas(
+                     queue, p, (struct batch_strides){p.left.shift, p.right.shift, p.out.shift}))
             return false;
         if (small.count == most && !launch_small(queue, &small))
             return false;
     }
     return small.count == 0 || launch_small(queue, &small);
+}
+
+/* Negative unless the second is laid out like the first, and lies at or after it. */
+static int64_t floats_between(struct gpu_matrix first, struct gpu_matrix second)
+{
+    if (first.stride != second.stride || first.transposed != second.transposed)
+        return -1;
+    return (int64_t)(device_address(second.span) - device_address(first.span)) /
+           (int64_t)ELEMENT_BYTES;
+}
+
+static bool can_batch(const struct backend *backend, struct gpu_product a, struct gpu_product b,
+                      struct batch_strides *strides)
+{
+    *strides =
+        (struct batch_strides){floats_between(a.left, b.left), floats_between(a.right, b.right),
+                               floats_between(a.out, b.out)};
+    return a.rows == b.rows && a.columns == b.columns && a.depth == b.depth &&
+           a.depth <= MAX_PAIRED_DEPTH && !is_small_product(backend, a) && strides->left >= 0 &&
+           strides->right >= 0 && strides->out >= (int64_t)a.rows * a.out.stride;
+}
+
+bool cuda_multiply_twins(struct gpu_queue *queue, const struct gpu_product *products, int count)
+{
+    struct gpu_product rest[MAX_WAITING_PRODUCTS];
+    int half = count / 2, left_over = count % 2;
+    rest[0] = products[count - 1];
+    for (int i = 0; i < half; i++) {
+        struct gpu_product first = products[i], second = products[half + i];
+        struct batch_strides strides;
+        if (!can_batch(queue->backend, first, second, &strides)) {
+            rest[left_over++] = first;
+            rest[left_over++] = second;
+            continue;
+        }
+        first.repeats = 1;
+        queue->backend->counts.uses[FEATURE_PAIRED_PRODUCTS]++;
+        if (!multiply_on_cublas(queue, first, strides))
+            return false;
+    }
+    return cuda_multiply(queue, rest, left_over);
 }

@@ -6,5 +6,8 @@
 
 /* The queue's `multiply`. */
 bool cuda_multiply(struct gpu_queue *queue, const struct gpu_product *products, int count);
+/* The same for those of a layer's two directions, which have no bias and no repeats. Each of the
+ * first half shares a call of cuBLAS with its twin in the second, if it can. */
+bool cuda_multiply_twins(struct gpu_queue *queue, const struct gpu_product *products, int count);
 
 #endif

@@ -5,8 +5,17 @@
 #include "engine/backend/cuda/streams.h"
 #include "engine/backend/gpu/updates.h"
 
-#define THREADS_ENTRY(cell, size) PERSISTENT_THREADS(size),
-static const unsigned persistent_threads[] = {PERSISTENT_KERNEL_LIST(THREADS_ENTRY)};
+#define LOOPING(name) [KERNEL_##name] = {GROUP_THREADS, MAX_GROUPS, 0},
+#define FULL_GRID(name) [KERNEL_##name] = {GROUP_THREADS, INT32_MAX, 0},
+#define PERSISTENT(cell, size)                                                                     \
+    [KERNEL_persistent_##cell##_##                                                                 \
+        size] = {PERSISTENT_THREADS(size), INT32_MAX,                                              \
+                 CELL_##cell == CELL_LSTM && (size) == MAX_PERSISTENT_UNITS ? OVERFLOW_BYTES : 0},
+
+static const struct launch_shape {
+    unsigned threads, most_groups, overflow_bytes;
+} launch_shapes[CUDA_KERNEL_COUNT] = {KERNEL_LIST(LOOPING) LOOPING_CUDA_KERNELS(
+    LOOPING) FULL_GRID_CUDA_KERNELS(FULL_GRID) PERSISTENT_KERNEL_LIST(PERSISTENT)};
 
 static bool launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_args *args,
                    int64_t groups, void **buffers)
@@ -15,17 +24,12 @@ static bool launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_ar
     void *parameters[1 + KERNEL_TENSORS] = {args};
     for (int i = 0; i < KERNEL_TENSORS; i++)
         parameters[1 + i] = (void *)&buffers[i];
-    bool loops =
-        kernel < KERNEL_COUNT || kernel == KERNEL_recurrent_pack || kernel == KERNEL_cut_batches;
-    unsigned threads = kernel < KERNEL_persistent_LSTM_32
-                           ? GROUP_THREADS
-                           : persistent_threads[kernel - KERNEL_persistent_LSTM_32];
-    bool overflows =
-        kernel == KERNEL_persistent_LSTM_128 && ALLOWS_OVERFLOW(cuda->platform.capability);
+    struct launch_shape shape = launch_shapes[kernel];
     return cuda_pace_launches(cuda, queue->error) &&
            DRIVER(cuda, queue->error, cuLaunchKernel, cuda->kernels[kernel],
-                  (unsigned)(loops ? LESSER(groups, MAX_GROUPS) : groups), 1, 1, threads, 1, 1,
-                  overflows ? OVERFLOW_BYTES : 0, cuda->compute, parameters, NULL);
+                  (unsigned)LESSER(groups, shape.most_groups), 1, 1, shape.threads, 1, 1,
+                  ALLOWS_OVERFLOW(cuda->platform.capability) ? shape.overflow_bytes : 0,
+                  cuda->compute, parameters, NULL);
 }
 
 struct gpu_queue cuda_queue(struct cuda *cuda, struct error *error)

@@ -175,9 +175,9 @@ bool gpu_execute(struct gpu_queue *queue, const struct instruction *instruction,
     queue->precision = instruction->precision;
     switch (instruction->kind) {
     case INSTRUCTION_CHECK_FINITE:
-        return queue_check(queue, instruction, operands);
+        return queue_check(queue, instruction, operands[0], operands[1], instruction->count);
     case INSTRUCTION_OPTIMIZE:
-        return queue_optimizer(queue, instruction, operands);
+        return queue_optimizer(queue, instruction, operands, NULL);
     case INSTRUCTION_ASSIGN:
     case INSTRUCTION_INCREMENT:
         return queue_assignment(queue, instruction, operands);

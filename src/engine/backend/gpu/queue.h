@@ -21,6 +21,11 @@ enum kernel {
     PERSISTENT_KERNEL_LIST(PERSISTENT_ENUMERATOR) CUDA_KERNEL_COUNT
 };
 
+static inline struct span shifted(struct span span, int64_t floats)
+{
+    return (struct span){span.buffer, span.offset + (size_t)floats * ELEMENT_BYTES};
+}
+
 /* Row-major as stored, with `stride` floats from one row to the next. */
 struct gpu_matrix {
     struct span span;
@@ -37,11 +42,15 @@ struct gpu_product {
     struct span bias; /* added to each row; only for one product with a dense output */
 };
 
+/* For one call of `multiply`: enough for all those of two layers. */
+#define MAX_WAITING_PRODUCTS 16
+
 /* Checks or updates that have been gathered for one launch. */
 struct pending_updates {
     int count;
     struct kernel_args args;
     struct span tensors[KERNEL_TENSORS];
+    struct weight_place places[MAX_KEPT_TENSORS]; /* of updates that have a weight space */
 };
 
 /* Made for one instruction. Work runs in the order queued. */
@@ -69,15 +78,21 @@ bool gpu_launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_args 
 /* Whether kernels/product.cu makes it. Only then may `left` be absent. */
 bool is_small_product(const struct backend *backend, struct gpu_product product);
 
+/* out[columns] = the sum of x[rows, columns] along its rows, as a small product. */
+static inline struct gpu_product sum_of_rows(int32_t rows, int32_t columns, struct span out,
+                                             struct span x)
+{
+    return (struct gpu_product){1,
+                                columns,
+                                rows,
+                                .left = {.stride = 1},
+                                .right = {x, .stride = columns},
+                                .out = {out, .stride = columns}};
+}
+
 static inline bool queue_product(struct gpu_queue *queue, struct gpu_product product)
 {
     return queue->multiply(queue, &product, 1);
-}
-
-static inline bool is_recurrent(const struct instruction *instruction)
-{
-    return instruction->kind == INSTRUCTION_RECURRENT ||
-           instruction->kind == INSTRUCTION_RECURRENT_GRADIENT;
 }
 
 #endif

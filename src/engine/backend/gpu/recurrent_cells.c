@@ -19,7 +19,7 @@
 /* Products outside the time loop wait here, since the queue may run several in one launch. */
 struct product_list {
     int count;
-    struct gpu_product all[2 * MAX_SMALL_PRODUCTS];
+    struct gpu_product all[MAX_WAITING_PRODUCTS];
 };
 
 static struct pass begin_pass(struct gpu_queue *queue, struct recurrent_call *call)
@@ -259,12 +259,7 @@ static bool weight_gradient(const struct pass *pass, struct span out, struct gpu
 static bool bias_gradient(const struct pass *pass, struct span out)
 {
     const struct span none = {0};
-    struct gpu_product sum = {1,
-                              bias_floats(pass),
-                              pass->p.batch,
-                              .left = {none, .stride = 1},
-                              .right = {pass->row_biases, .stride = bias_floats(pass)},
-                              .out = {out, .stride = bias_floats(pass)}};
+    struct gpu_product sum = sum_of_rows(pass->p.batch, bias_floats(pass), out, pass->row_biases);
     if (pass->kernels != CELLS_GENERAL && is_small_product(pass->queue->backend, sum))
         return multiply(pass, sum.rows, sum.columns, sum.depth, sum.left, sum.right, sum.out);
     if (pass->kernels != CELLS_GENERAL)

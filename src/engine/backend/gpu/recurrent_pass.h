@@ -21,11 +21,6 @@ struct pass {
     struct span packed, feeds[2], totals; /* the tiled kernel's */
 };
 
-static inline struct span shifted(struct span span, int64_t floats)
-{
-    return (struct span){span.buffer, span.offset + (size_t)floats * ELEMENT_BYTES};
-}
-
 static inline int32_t bias_floats(const struct pass *pass)
 {
     return pass->p.cell == CELL_GRU ? 2 * pass->width : pass->width;

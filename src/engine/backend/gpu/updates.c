@@ -3,12 +3,28 @@
 #include <assert.h>
 #include <string.h>
 
+/* The tensors of optimize_kept that follow the optimizer's. */
+enum {
+    WEIGHT_SPACE = OPTIMIZER_OPERANDS,
+    GRADIENT_SPACE,
+    KEPT_OPERANDS,
+};
+
 static bool launch_updates(struct gpu_queue *queue)
 {
-    queue->backend->counts.uses[FEATURE_FUSED_OPTIMIZER] += queue->updates->count > 1;
-    queue->updates->count = 0;
-    return gpu_launch(queue, KERNEL_optimize_group, queue->updates->args, 0,
-                      queue->updates->tensors, OPTIMIZER_OPERANDS);
+    struct pending_updates *updates = queue->updates;
+    struct kernel_args args = updates->args;
+    queue->backend->counts.uses[FEATURE_FUSED_OPTIMIZER] += updates->count > 1;
+    updates->count = 0;
+    if (!updates->tensors[WEIGHT_SPACE].buffer)
+        return gpu_launch(queue, KERNEL_optimize_group, args, 0, updates->tensors,
+                          OPTIMIZER_OPERANDS);
+    struct kept_group *kept = &args.table.kept;
+    memcpy(kept->ends, updates->args.table.group.ends, sizeof kept->ends);
+    memcpy(kept->shifts, updates->args.table.group.shifts, sizeof kept->shifts);
+    memcpy(kept->places, updates->places, sizeof kept->places);
+    queue->backend->counts.uses[FEATURE_KEPT_WEIGHTS]++;
+    return gpu_launch(queue, KERNEL_optimize_kept, args, 0, updates->tensors, KEPT_OPERANDS);
 }
 
 static bool same_settings(struct optimizer_params a, struct optimizer_params b)
@@ -19,19 +35,20 @@ static bool same_settings(struct optimizer_params a, struct optimizer_params b)
            a.late_epsilon == b.late_epsilon;
 }
 
-/* An update joins those before it if it has their settings, flag, rate and count, and its other
- * tensors lie in their buffers. */
+/* An update joins those before it if it has their settings, flag, rate, count and spaces, and its
+ * other tensors lie in their buffers. */
 static bool join_updates(struct pending_updates *updates, const struct instruction *update,
-                         const struct span *operands)
+                         const struct span operands[KEPT_OPERANDS])
 {
     if (updates->count == 0) {
         updates->args = (struct kernel_args){.params = update->params.kernel};
-        memcpy(updates->tensors, operands, OPTIMIZER_OPERANDS * sizeof *operands);
+        memcpy(updates->tensors, operands, KEPT_OPERANDS * sizeof *operands);
     }
-    if (updates->count == MAX_GROUPED_TENSORS || updates->args.count + update->count > INT32_MAX ||
+    int most = operands[WEIGHT_SPACE].buffer ? MAX_KEPT_TENSORS : MAX_GROUPED_TENSORS;
+    if (updates->count == most || updates->args.count + update->count > INT32_MAX ||
         !same_settings(updates->args.params.optimizer, update->params.kernel.optimizer))
         return false;
-    for (int i = 0; i < OPTIMIZER_OPERANDS; i++) {
+    for (int i = 0; i < KEPT_OPERANDS; i++) {
         int64_t shift =
             (int64_t)(operands[i].offset - updates->tensors[i].offset) / (int64_t)ELEMENT_BYTES;
         if (operands[i].buffer != updates->tensors[i].buffer || shift != (int32_t)shift ||
@@ -46,16 +63,26 @@ static bool join_updates(struct pending_updates *updates, const struct instructi
 }
 
 bool queue_optimizer(struct gpu_queue *queue, const struct instruction *update,
-                     const struct span *operands)
+                     const struct span *operands, const struct kept_weight *kept)
 {
-    if (!uses_speedup(queue->backend, FEATURE_FUSED_OPTIMIZER)) {
+    bool joins = uses_speedup(queue->backend, FEATURE_FUSED_OPTIMIZER);
+    if (!joins && !kept) {
         struct kernel_args args = {.count = update->count, .params = update->params.kernel};
         return gpu_launch(queue, KERNEL_optimize, args, 0, operands, update->operand_count);
     }
-    while (!join_updates(queue->updates, update, operands))
+    struct span tensors[KEPT_OPERANDS] = {0};
+    memcpy(tensors, operands, OPTIMIZER_OPERANDS * sizeof *operands);
+    if (kept) {
+        tensors[WEIGHT_SPACE] = kept->weights;
+        tensors[GRADIENT_SPACE] = kept->gradients;
+    }
+    while (!join_updates(queue->updates, update, tensors))
         if (!launch_updates(queue))
             return false;
-    return (update->next && update->next->kind == INSTRUCTION_OPTIMIZE) || launch_updates(queue);
+    if (kept)
+        queue->updates->places[queue->updates->count - 1] = kept->place;
+    return (joins && update->next && update->next->kind == INSTRUCTION_OPTIMIZE) ||
+           launch_updates(queue);
 }
 
 /* The first tensor is the halt flag, and `count` says how many follow it. */
@@ -81,12 +108,12 @@ static void add_to_list(struct pending_updates *list, struct span halt, struct s
     list->args.count += DIVIDE_UP(elements, LISTED_PER_GROUP);
 }
 
-bool queue_check(struct gpu_queue *queue, const struct instruction *check,
-                 const struct span *operands)
+bool queue_check(struct gpu_queue *queue, const struct instruction *check, struct span halt,
+                 struct span x, int64_t count)
 {
     struct pending_updates *list = queue->updates;
     const struct instruction *next = check->next;
-    add_to_list(list, operands[0], operands[1], check->count);
+    add_to_list(list, halt, x, count);
     list->args.table.list.limits[list->count] = check->params.kernel.magnitude_limit;
     return (uses_speedup(queue->backend, FEATURE_FUSED_OPTIMIZER) && next &&
             next->kind == INSTRUCTION_CHECK_FINITE && list->count + 1 < KERNEL_TENSORS) ||

@@ -236,6 +236,21 @@ struct tensor_group {
     int32_t shifts[MAX_GROUPED_TENSORS][OPTIMIZER_HALT];
 };
 
+/* Where a weight lies in a library's weight space. Keras has it as [rows, blocks, units], and each
+ * block is there as [units, rows], from its start on. */
+struct weight_place {
+    int32_t rows, units, blocks, starts[2 * MAX_GATES];
+};
+
+#define MAX_KEPT_TENSORS 9
+
+/* Like struct tensor_group, for weights that are in such a space too. */
+struct kept_group {
+    int32_t ends[MAX_KEPT_TENSORS];
+    int32_t shifts[MAX_KEPT_TENSORS][OPTIMIZER_HALT];
+    struct weight_place places[MAX_KEPT_TENSORS];
+};
+
 #define LISTED_PER_GROUP 1024
 
 /* Tensors that one launch checks or assigns, by their numbers. */
@@ -251,6 +266,7 @@ struct kernel_args {
     union kernel_params params;
     union {
         struct tensor_group group; /* optimize_group */
+        struct kept_group kept;    /* optimize_kept */
         struct tensor_list list;
         struct fused_program fused;
         struct small_product_params products[MAX_SMALL_PRODUCTS];

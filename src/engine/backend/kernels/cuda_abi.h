@@ -1,5 +1,4 @@
-/* The kernels that only CUDA has. But for cut_batches and recurrent_pack, each must be launched
- * with all the groups that its work has. */
+/* The kernels that only CUDA has. */
 #ifndef RECURD_ENGINE_BACKEND_KERNELS_CUDA_ABI_H
 #define RECURD_ENGINE_BACKEND_KERNELS_CUDA_ABI_H
 
@@ -7,8 +6,11 @@
 #define TILE 16
 /* It reads so far beyond the end of a packed matrix or feed: four terms for each of its teams. */
 #define TILE_SLACK_FLOATS 4096
-#define CUDA_KERNEL_LIST(X)                                                                        \
-    X(cut_batches) X(small_product) X(recurrent_pack) X(recurrent_tile) X(recurrent_tensor_tile)
+/* These cover their work with any number of groups, as the shared kernels do. */
+#define LOOPING_CUDA_KERNELS(X) X(cut_batches) X(recurrent_pack) X(optimize_kept)
+/* These and the persistent ones must be launched with all the groups that their work has. */
+#define FULL_GRID_CUDA_KERNELS(X) X(small_product) X(recurrent_tile) X(recurrent_tensor_tile)
+#define CUDA_KERNEL_LIST(X) LOOPING_CUDA_KERNELS(X) FULL_GRID_CUDA_KERNELS(X)
 
 /* A persistent kernel is compiled for one cell, and for up to `size` units. */
 #define PERSISTENT_SIZE_STEP 32

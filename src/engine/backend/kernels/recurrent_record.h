@@ -39,15 +39,22 @@
 #define SIMPLE_SUM 0
 #define SIMPLE_PREVIOUS_HIDDEN 1
 
+INLINE int blocks_of(int cell)
+{
+    return 1 + (cell == CELL_LSTM     ? LSTM_PREVIOUS_HIDDEN
+                : cell == CELL_SIMPLE ? SIMPLE_PREVIOUS_HIDDEN
+                                      : GRU_PREVIOUS_HIDDEN);
+}
+
 /* The last block of a record. */
 INLINE int previous_hidden_block(struct recurrent_params p)
 {
-    return p.cell == CELL_SIMPLE ? SIMPLE_PREVIOUS_HIDDEN : p.gates + 1;
+    return blocks_of(p.cell) - 1;
 }
 
 INLINE int64_t record_floats(struct recurrent_params p)
 {
-    return (int64_t)(previous_hidden_block(p) + 1) * p.units;
+    return (int64_t)blocks_of(p.cell) * p.units;
 }
 
 /* The parts of the kernels' state: two of [batch, units], then two of [batch, gates, units]. FEED

@@ -16,64 +16,74 @@
 #define BITS_OF_ONE 0x3f800000
 #define BITS_OF_NAN 0x7fc00000u
 
-/* X(name, value, derivative): `x` is the argument, `y` the value, `a` and `b` the parameters.
- * Comparisons are ordered so that a NaN comes through. */
+/* What must be kept for a derivative. One that reads neither names y, which is often kept anyway.
+ */
+enum derivative_reads {
+    READS_X,
+    READS_Y,
+    READS_BOTH,
+};
+
+/* X(name, value, derivative, reads): `x` is the argument, `y` the value, `a` and `b` the
+ * parameters. Comparisons are ordered so that a NaN comes through. */
 #define UNARY_FUNCTIONS(X)                                                                         \
-    X(negative, -x, -1.0f)                                                                         \
-    X(abs, fabsf(x), (float)((x > 0.0f) - (x < 0.0f)))                                             \
-    X(square, (x * x), 2.0f * x)                                                                   \
-    X(sqrt, sqrtf(x), 0.5f / y)                                                                    \
-    X(exp, expf(x), y)                                                                             \
-    X(log, logf(x), 1.0f / x)                                                                      \
-    X(clip, x < a ? a : (x > b ? b : x), x < a || x > b ? 0.0f : 1.0f)                             \
-    X(relu, x < 0.0f ? 0.0f : x, x > 0.0f ? 1.0f : 0.0f)                                           \
-    X(leaky_relu, x < 0.0f ? a * x : x, x > 0.0f ? 1.0f : a)                                       \
-    X(elu, x < 0.0f ? a * expm1f(x) : x, x < 0.0f ? y + a : 1.0f)                                  \
+    X(negative, -x, -1.0f, READS_Y)                                                                \
+    X(abs, fabsf(x), (float)((x > 0.0f) - (x < 0.0f)), READS_X)                                    \
+    X(square, (x * x), 2.0f * x, READS_X)                                                          \
+    X(sqrt, sqrtf(x), 0.5f / y, READS_Y)                                                           \
+    X(exp, expf(x), y, READS_Y)                                                                    \
+    X(log, logf(x), 1.0f / x, READS_X)                                                             \
+    X(clip, x < a ? a : (x > b ? b : x), x < a || x > b ? 0.0f : 1.0f, READS_X)                    \
+    X(relu, x < 0.0f ? 0.0f : x, y > 0.0f ? 1.0f : 0.0f, READS_Y)                                  \
+    X(leaky_relu, x < 0.0f ? a * x : x, x > 0.0f ? 1.0f : a, READS_X)                              \
+    X(elu, x < 0.0f ? a * expm1f(x) : x, x < 0.0f ? y + a : 1.0f, READS_BOTH)                      \
     X(selu, (x < 0.0f ? SELU_ALPHA * expm1f(x) : x) * SELU_SCALE,                                  \
-      x < 0.0f ? y + SELU_SCALE * SELU_ALPHA : SELU_SCALE)                                         \
-    X(gelu, (normal_below(x) * x), normal_below(x) + x * INVERSE_SQRT_2_PI * expf(-0.5f * x * x))  \
-    X(silu, (logistic(x) * x), logistic(x) * (1.0f + x - y))                                       \
-    X(sigmoid, logistic(x), (1.0f - y) * y)                                                        \
-    X(hard_sigmoid, hard_logistic(x), fabsf(x) < 3.0f ? 1.0f / 6.0f : 0.0f)                        \
-    X(softplus, soft_ramp(x), logistic(x))                                                         \
-    X(softsign, x / (1.0f + fabsf(x)), 1.0f / ((1.0f + fabsf(x)) * (1.0f + fabsf(x))))             \
-    X(tanh, tanhf(x), 1.0f - y * y)                                                                \
-    X(rsqrt, 1.0f / sqrtf(x), -0.5f * y * y * y)                                                   \
-    X(reciprocal, 1.0f / x, -(y * y))                                                              \
-    X(expm1, expm1f(x), expf(x))                                                                   \
-    X(log1p, log1pf(x), 1.0f / (1.0f + x))                                                         \
-    X(erf, erff(x), (TWO_OVER_SQRT_PI * expf(-x * x)))                                             \
-    X(sin, sinf(x), cosf(x))                                                                       \
-    X(cos, cosf(x), -sinf(x))                                                                      \
-    X(tan, tanf(x), 1.0f + y * y)                                                                  \
-    X(arcsin, asinf(x), 1.0f / sqrtf((1.0f - x) * (1.0f + x)))                                     \
-    X(arccos, acosf(x), -1.0f / sqrtf((1.0f - x) * (1.0f + x)))                                    \
-    X(arctan, atanf(x), 1.0f / (1.0f + x * x))                                                     \
-    X(sinh, sinhf(x), coshf(x))                                                                    \
-    X(cosh, coshf(x), sinhf(x))                                                                    \
-    X(relu6, x < 0.0f ? 0.0f : (x > 6.0f ? 6.0f : x), x > 0.0f && x < 6.0f ? 1.0f : 0.0f)          \
-    X(gelu_tanh, (gelu_gate(x) * x), gelu_tanh_derivative(x))                                      \
-    X(hard_silu, (hard_logistic(x) * x), hard_logistic(x) + (fabsf(x) < 3.0f ? x / 6.0f : 0.0f))   \
-    X(mish, (tanhf(soft_ramp(x)) * x), mish_derivative(x))                                         \
-    X(log_sigmoid, -soft_ramp(-x), logistic(-x))                                                   \
-    X(arcsinh, asinhf(x), 1.0f / coshf(y))                                                         \
-    X(arccosh, acoshf(x), 1.0f / (sqrtf(x - 1.0f) * sqrtf(x + 1.0f)))                              \
-    X(arctanh, atanhf(x), 1.0f / ((1.0f - x) * (1.0f + x)))                                        \
-    X(erfc, erfcf(x), (-TWO_OVER_SQRT_PI * expf(-x * x)))                                          \
-    X(erfinv, inverse_erf(x), expf(y *y) / TWO_OVER_SQRT_PI)                                       \
-    X(lgamma, log_gamma(x), polygamma(0, x))                                                       \
-    X(digamma, polygamma(0, x), polygamma(1, x))                                                   \
-    X(trigamma, polygamma(1, x), polygamma(2, x))                                                  \
-    X(i0, bessel_i(0, x), bessel_i(1, x))                                                          \
+      x < 0.0f ? y + SELU_SCALE * SELU_ALPHA : SELU_SCALE, READS_BOTH)                             \
+    X(gelu, (normal_below(x) * x), normal_below(x) + x * INVERSE_SQRT_2_PI * expf(-0.5f * x * x),  \
+      READS_X)                                                                                     \
+    X(silu, (logistic(x) * x), logistic(x) * (1.0f + x - y), READS_BOTH)                           \
+    X(sigmoid, logistic(x), (1.0f - y) * y, READS_Y)                                               \
+    X(hard_sigmoid, hard_logistic(x), fabsf(x) < 3.0f ? 1.0f / 6.0f : 0.0f, READS_X)               \
+    X(softplus, soft_ramp(x), logistic(x), READS_X)                                                \
+    X(softsign, x / (1.0f + fabsf(x)), 1.0f / ((1.0f + fabsf(x)) * (1.0f + fabsf(x))), READS_X)    \
+    X(tanh, tanhf(x), 1.0f - y * y, READS_Y)                                                       \
+    X(rsqrt, 1.0f / sqrtf(x), -0.5f * y * y * y, READS_Y)                                          \
+    X(reciprocal, 1.0f / x, -(y * y), READS_Y)                                                     \
+    X(expm1, expm1f(x), expf(x), READS_X)                                                          \
+    X(log1p, log1pf(x), 1.0f / (1.0f + x), READS_X)                                                \
+    X(erf, erff(x), (TWO_OVER_SQRT_PI * expf(-x * x)), READS_X)                                    \
+    X(sin, sinf(x), cosf(x), READS_X)                                                              \
+    X(cos, cosf(x), -sinf(x), READS_X)                                                             \
+    X(tan, tanf(x), 1.0f + y * y, READS_Y)                                                         \
+    X(arcsin, asinf(x), 1.0f / sqrtf((1.0f - x) * (1.0f + x)), READS_X)                            \
+    X(arccos, acosf(x), -1.0f / sqrtf((1.0f - x) * (1.0f + x)), READS_X)                           \
+    X(arctan, atanf(x), 1.0f / (1.0f + x * x), READS_X)                                            \
+    X(sinh, sinhf(x), coshf(x), READS_X)                                                           \
+    X(cosh, coshf(x), sinhf(x), READS_X)                                                           \
+    X(relu6, x < 0.0f ? 0.0f : (x > 6.0f ? 6.0f : x), x > 0.0f && x < 6.0f ? 1.0f : 0.0f, READS_X) \
+    X(gelu_tanh, (gelu_gate(x) * x), gelu_tanh_derivative(x), READS_X)                             \
+    X(hard_silu, (hard_logistic(x) * x), hard_logistic(x) + (fabsf(x) < 3.0f ? x / 6.0f : 0.0f),   \
+      READS_X)                                                                                     \
+    X(mish, (tanhf(soft_ramp(x)) * x), mish_derivative(x), READS_X)                                \
+    X(log_sigmoid, -soft_ramp(-x), logistic(-x), READS_X)                                          \
+    X(arcsinh, asinhf(x), 1.0f / coshf(y), READS_Y)                                                \
+    X(arccosh, acoshf(x), 1.0f / (sqrtf(x - 1.0f) * sqrtf(x + 1.0f)), READS_X)                     \
+    X(arctanh, atanhf(x), 1.0f / ((1.0f - x) * (1.0f + x)), READS_X)                               \
+    X(erfc, erfcf(x), (-TWO_OVER_SQRT_PI * expf(-x * x)), READS_X)                                 \
+    X(erfinv, inverse_erf(x), expf(y *y) / TWO_OVER_SQRT_PI, READS_Y)                              \
+    X(lgamma, log_gamma(x), polygamma(0, x), READS_X)                                              \
+    X(digamma, polygamma(0, x), polygamma(1, x), READS_X)                                          \
+    X(trigamma, polygamma(1, x), polygamma(2, x), READS_X)                                         \
+    X(i0, bessel_i(0, x), bessel_i(1, x), READS_X)                                                 \
     /* From here on they are flat. */                                                              \
-    X(sign, x > 0.0f ? 1.0f : (x < 0.0f ? -1.0f : x), 0.0f)                                        \
-    X(floor, floorf(x), 0.0f)                                                                      \
-    X(ceil, ceilf(x), 0.0f)                                                                        \
-    X(round, rintf(x), 0.0f)                                                                       \
-    X(logical_not, truth(x == 0.0f), 0.0f)                                                         \
-    X(isnan, truth(x != x), 0.0f)                                                                  \
-    X(isinf, truth(fabsf(x) == INFINITY), 0.0f)                                                    \
-    X(isfinite, truth(fabsf(x) < INFINITY), 0.0f)
+    X(sign, x > 0.0f ? 1.0f : (x < 0.0f ? -1.0f : x), 0.0f, READS_Y)                               \
+    X(floor, floorf(x), 0.0f, READS_Y)                                                             \
+    X(ceil, ceilf(x), 0.0f, READS_Y)                                                               \
+    X(round, rintf(x), 0.0f, READS_Y)                                                              \
+    X(logical_not, truth(x == 0.0f), 0.0f, READS_Y)                                                \
+    X(isnan, truth(x != x), 0.0f, READS_Y)                                                         \
+    X(isinf, truth(fabsf(x) == INFINITY), 0.0f, READS_Y)                                           \
+    X(isfinite, truth(fabsf(x) < INFINITY), 0.0f, READS_Y)
 #define FIRST_FLAT_UNARY UNARY_sign
 
 #define COMPARISONS(X, result)                                                                     \
@@ -117,7 +127,7 @@
 #define FIRST_FLAT_BINARY BINARY_floor_divide
 #define FIRST_COMPARISON BINARY_equal
 
-#define UNARY_ENUMERATOR(name, value, derivative) UNARY_##name,
+#define UNARY_ENUMERATOR(name, value, derivative, reads) UNARY_##name,
 #define BINARY_ENUMERATOR(name, value) BINARY_##name,
 enum unary_function {
     UNARY_FUNCTIONS(UNARY_ENUMERATOR)
@@ -186,7 +196,7 @@ INLINE float mish_derivative(float x)
     return gate + x * (1.0f - gate * gate) * logistic(x);
 }
 
-#define UNARY_VALUE_CASE(name, value, derivative)                                                  \
+#define UNARY_VALUE_CASE(name, value, derivative, reads)                                           \
     case UNARY_##name:                                                                             \
         return value;
 INLINE float unary_value(int function, float x, float a, float b)
@@ -198,7 +208,7 @@ INLINE float unary_value(int function, float x, float a, float b)
     }
 }
 
-#define UNARY_DERIVATIVE_CASE(name, value, derivative)                                             \
+#define UNARY_DERIVATIVE_CASE(name, value, derivative, reads)                                      \
     case UNARY_##name:                                                                             \
         return derivative;
 INLINE float unary_derivative(int function, float x, float y, float a, float b)

@@ -77,6 +77,40 @@ KERNEL(optimize_group)
     }
 }
 
+#ifndef __OPENCL_VERSION__
+/* The same again, with two more tensors: a library's weight space, which gets each new weight too,
+ * and optionally its space of gradients. Those are then copied to `gradient`, even after a halt. */
+KERNEL(optimize_kept)
+{
+    struct optimizer_params p = args.params.optimizer;
+    float rate = *TENSOR(float, 6), corrected = corrected_rate(p, rate, TENSOR(uint32_t, 7));
+    GLOBAL float *space = TENSOR(float, 8), *gradient_space = TENSOR(float, 9);
+    int32_t is_halted = *TENSOR(int32_t, 5);
+    FOR_EACH_ITEM(i, args.count) {
+        int which = 0;
+        while (i >= args.table.kept.ends[which])
+            which++;
+        int32_t own = (int32_t)i - (which > 0 ? args.table.kept.ends[which - 1] : 0);
+        int32_t units = args.table.kept.places[which].units;
+        int32_t blocks = args.table.kept.places[which].blocks, block = own / units % blocks;
+        int32_t place = args.table.kept.places[which].starts[block] +
+                        own % units * args.table.kept.places[which].rows + own / units / blocks;
+        int64_t at = own;
+        GLOBAL float *weight = TENSOR(float, 0) + at + args.table.kept.shifts[which][0];
+        GLOBAL float *gradient = TENSOR(float, 4) + at + args.table.kept.shifts[which][4];
+        if (gradient_space)
+            *gradient = gradient_space[place];
+        if (is_halted)
+            continue;
+        optimize_element(p, rate, corrected, *gradient, weight,
+                         slot_at(TENSOR(float, 1), at + args.table.kept.shifts[which][1]),
+                         slot_at(TENSOR(float, 2), at + args.table.kept.shifts[which][2]),
+                         slot_at(TENSOR(float, 3), at + args.table.kept.shifts[which][3]));
+        space[place] = *weight;
+    }
+}
+#endif
+
 /* Also the plain copy, which has no halt flag. Without a `from`, `to` is a counter.
  * halt? | a list of pairs: to, from? */
 KERNEL(assign)

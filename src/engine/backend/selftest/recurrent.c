@@ -69,15 +69,68 @@ static bool check_both_directions(struct backend *backend, struct backend *cpu, 
 {
     struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(3, 4, 5)}, {"kernel", SHAPE(5, 24)}, {"one", SHAPE(6, 24)},
-                {"other", SHAPE(6, 24)}, {"bias", SHAPE(24)}),
-         NODES(NODE("forth", "lstm", "x", "kernel", "one", "bias"),
-               {"back", "lstm", NAMES("x", "kernel", "other", "bias"),
-                WITH(TEXT_ATTRIBUTE("direction", "backward_aligned"))},
-               NODE("both", "multiply", "forth", "back"), NODE("loss", "sum", "both"),
-               NODE("d", "gradient", "loss", "x", "kernel", "one", "other", "bias")),
-         NAMES("forth", "back", "d", "d:1", "d:2", "d:3", "d:4")},
+                {"other kernel", SHAPE(5, 24)}, {"other", SHAPE(6, 24)}, {"bias", SHAPE(24)}),
+         NODES(
+             NODE("forth", "lstm", "x", "kernel", "one", "bias"),
+             {"back", "lstm", NAMES("x", "other kernel", "other", "bias"),
+              WITH(TEXT_ATTRIBUTE("direction", "backward_aligned"))},
+             NODE("both", "multiply", "forth", "back"), NODE("loss", "sum", "both"),
+             NODE("d", "gradient", "loss", "x", "kernel", "one", "other kernel", "other", "bias")),
+         NAMES("forth", "back", "d", "d:1", "d:2", "d:3", "d:4", "d:5")},
         NONE};
     return compare(backend, cpu, &spec, error);
+}
+
+/* Products that are too large for the small kernel would take long to check. */
+static bool check_paired_products(struct backend *backend, struct backend *cpu, comparison *compare,
+                                  struct error *error)
+{
+    uint32_t speedups = backend->speedups;
+    backend->speedups &= ~(1u << FEATURE_SMALL_PRODUCTS);
+    bool ok = check_both_directions(backend, cpu, compare, error);
+    backend->speedups = speedups;
+    return ok;
+}
+
+#define LAYER_WEIGHTS(n) VARIABLE("kernel " n), VARIABLE("recurrent " n), VARIABLE("bias " n)
+#define LAYER(name, x, n) NODE(name, cell, x, "kernel " n, "recurrent " n, "bias " n)
+#define DESCEND(weight, gradient) NODE("train " weight, "sgd", weight, gradient, "rate")
+
+/* Two layers that train, of which one starts from a state and the other's last state is read; and
+ * the same two again without a gradient. */
+static bool check_stack(struct backend *backend, struct backend *cpu, comparison *compare,
+                        enum cell kind, struct error *error)
+{
+    const char *cell = kind == CELL_LSTM ? "lstm" : "gru";
+    const int32_t units = 6, width = (kind == CELL_LSTM ? 4 : 3) * units;
+    struct shape bias = kind == CELL_GRU ? SHAPE(2, width) : SHAPE(width);
+    struct test_graph_spec spec = {
+        {INPUTS({"x", SHAPE(3, 5, 7)}, {"state", SHAPE(3, units)}),
+         NODES(LAYER_WEIGHTS("1"), LAYER_WEIGHTS("2"),
+               {"rate", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", 0.01))},
+               LAYER("lower", "x", "1"),
+               NODE("upper", cell, "lower", "kernel 2", "recurrent 2", "bias 2", "state"),
+               NODE("squares", "square", "upper"), NODE("all", "sum", "squares"),
+               NODE("last", "sum", "lower:1"), NODE("loss", "add", "all", "last"),
+               NODE("d", "gradient", "loss", "kernel 1", "recurrent 1", "bias 1", "kernel 2",
+                    "recurrent 2", "bias 2", "x", "state"),
+               DESCEND("kernel 1", "d"), DESCEND("recurrent 1", "d:1"), DESCEND("bias 1", "d:2"),
+               DESCEND("kernel 2", "d:3"), DESCEND("recurrent 2", "d:4"), DESCEND("bias 2", "d:5"),
+               LAYER("first", "d:6", "1"), LAYER("second", "first", "2")),
+         NAMES("upper", "lower:1", "d", "d:1", "d:2", "d:3", "d:4", "d:5", "d:6", "d:7",
+               "second:1")},
+        INPUTS({"kernel 1", SHAPE(7, width)}, {"recurrent 1", SHAPE(units, width)},
+               {"bias 1", bias}, {"kernel 2", SHAPE(units, width)},
+               {"recurrent 2", SHAPE(units, width)}, {"bias 2", bias})};
+    return compare(backend, cpu, &spec, error);
+}
+
+bool check_stacks(struct backend *backend, struct backend *cpu, comparison *compare,
+                  struct error *error)
+{
+    return (!is_on(backend, FEATURE_LSTM) ||
+            check_stack(backend, cpu, compare, CELL_LSTM, error)) &&
+           (!is_on(backend, FEATURE_GRU) || check_stack(backend, cpu, compare, CELL_GRU, error));
 }
 
 static bool check_precisions(struct backend *backend, struct backend *cpu, comparison *compare,
@@ -110,6 +163,8 @@ bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *c
     if (feature == FEATURE_PAIRS)
         return !is_on(backend, FEATURE_RECURRENT) ||
                check_both_directions(backend, cpu, compare, error);
+    if (feature == FEATURE_PAIRED_PRODUCTS)
+        return check_paired_products(backend, cpu, compare, error);
     if (feature == FEATURE_TENSOR_CORES)
         return !is_on(backend, FEATURE_RECURRENT) || check_precisions(backend, cpu, compare, error);
     if ((feature == FEATURE_RECURRENT || feature == FEATURE_REPLAY || is_a_kernel(feature)) &&

@@ -11,5 +11,8 @@ typedef bool comparison(struct backend *backend, struct backend *cpu,
 /* Runs the test graphs that bear on the feature, if there are any. */
 bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *compare,
                      enum feature feature, struct error *error);
+/* Stacks of the library's layers that are on, whose weights are variables. */
+bool check_stacks(struct backend *backend, struct backend *cpu, comparison *compare,
+                  struct error *error);
 
 #endif

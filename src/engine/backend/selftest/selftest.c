@@ -34,15 +34,17 @@ static bool agrees(const struct test_graph *test, const struct test_graph *expec
 }
 
 /* Each test graph of graph replay must have been replayed, since any one may be what cannot be
- * captured.
- */
-static bool compare(struct backend *backend, struct backend *cpu,
-                    const struct test_graph_spec *spec, struct error *error)
+ * captured. */
+static bool compare_steps(struct backend *backend, struct backend *cpu,
+                          const struct test_graph_spec *spec, bool draws, struct error *error)
 {
     struct test_graph test, expected;
     uint64_t replays = backend->counts.uses[FEATURE_REPLAY];
     bool ok = test_graph_open(&test, backend, spec, error);
     ok = test_graph_open(&expected, cpu, spec, error) && ok;
+    if (ok && draws)
+        ok = test_graph_draw_variables(&test, 0, error) &&
+             test_graph_draw_variables(&expected, 0, error);
     for (int step = 0; ok && step < STEPS; step++)
         ok = test_graph_step(&test, error) && test_graph_step(&expected, error) &&
              agrees(&test, &expected, error);
@@ -52,6 +54,18 @@ static bool compare(struct backend *backend, struct backend *cpu,
         backend->counts.uses[FEATURE_REPLAY] == replays)
         return FAIL(error, ERROR_PRECONDITION, NULL, "a step could not be captured");
     return ok;
+}
+
+static bool compare(struct backend *backend, struct backend *cpu,
+                    const struct test_graph_spec *spec, struct error *error)
+{
+    return compare_steps(backend, cpu, spec, false, error);
+}
+
+static bool compare_with_drawn_variables(struct backend *backend, struct backend *cpu,
+                                         const struct test_graph_spec *spec, struct error *error)
+{
+    return compare_steps(backend, cpu, spec, true, error);
 }
 
 /* Nothing says whether a product was rounded to TF32 but its result. This one is large enough for
@@ -156,25 +170,29 @@ static bool check_totals(struct backend *backend, struct backend *cpu, struct er
 
 const char *feature_name(const struct backend *backend, enum feature feature)
 {
-    static const char *const names[] = {[FEATURE_BASIC] = "The basic arithmetic",
-                                        [FEATURE_RECURRENT] = "The recurrent kernel set",
-                                        [FEATURE_LSTM] = "The library's LSTM",
-                                        [FEATURE_GRU] = "The library's GRU",
-                                        [FEATURE_VIRTUAL_MEMORY] = "Virtual memory",
-                                        [FEATURE_FUSED_OPTIMIZER] = "The fused optimizer",
-                                        [FEATURE_SMALL_PRODUCTS] = "The kernel for small products",
-                                        [FEATURE_PERSISTENT] = "The persistent kernel",
-                                        [FEATURE_TILED_STEPS] = "The tiled recurrent kernel",
-                                        [FEATURE_PAIRS] = "Running two operations in one launch",
-                                        [FEATURE_CONVOLUTION] = "The library's convolution",
-                                        [FEATURE_REPLAY] = "Graph replay",
-                                        [FEATURE_DEVICE_METRICS] = "Summing metrics on the device",
-                                        [FEATURE_DIRECT_COPIES] = "Copying by kernels",
-                                        [FEATURE_DEVICE_DATA] = "Cutting batches on the device",
-                                        [FEATURE_STEP_GROUPS] = "Launching steps in groups",
-                                        [FEATURE_STREAMS] = "Running models side by side",
-                                        [FEATURE_TENSOR_CORES] = "The use of tensor cores",
-                                        [FEATURE_TF32] = "TF32"};
+    static const char *const names[] = {
+        [FEATURE_BASIC] = "The basic arithmetic",
+        [FEATURE_RECURRENT] = "The recurrent kernel set",
+        [FEATURE_LSTM] = "The library's LSTM",
+        [FEATURE_GRU] = "The library's GRU",
+        [FEATURE_VIRTUAL_MEMORY] = "Virtual memory",
+        [FEATURE_FUSED_OPTIMIZER] = "The fused optimizer",
+        [FEATURE_STACKED_LAYERS] = "Running stacked layers in one call",
+        [FEATURE_KEPT_WEIGHTS] = "Keeping the library's weights",
+        [FEATURE_SMALL_PRODUCTS] = "The kernel for small products",
+        [FEATURE_PERSISTENT] = "The persistent kernel",
+        [FEATURE_TILED_STEPS] = "The tiled recurrent kernel",
+        [FEATURE_PAIRS] = "Running two operations in one launch",
+        [FEATURE_PAIRED_PRODUCTS] = "Making two directions' products in one call",
+        [FEATURE_CONVOLUTION] = "The library's convolution",
+        [FEATURE_REPLAY] = "Graph replay",
+        [FEATURE_DEVICE_METRICS] = "Summing metrics on the device",
+        [FEATURE_DIRECT_COPIES] = "Copying by kernels",
+        [FEATURE_DEVICE_DATA] = "Cutting batches on the device",
+        [FEATURE_STEP_GROUPS] = "Launching steps in groups",
+        [FEATURE_STREAMS] = "Running models side by side",
+        [FEATURE_TENSOR_CORES] = "The use of tensor cores",
+        [FEATURE_TF32] = "TF32"};
     const char *own = backend->support(feature).name;
     return own ? own : names[feature];
 }
@@ -185,6 +203,8 @@ static bool run_tests(struct backend *backend, struct backend *cpu, enum feature
 {
     if (feature == FEATURE_DEVICE_METRICS)
         return check_totals(backend, cpu, error);
+    if (feature == FEATURE_STACKED_LAYERS || feature == FEATURE_KEPT_WEIGHTS)
+        return check_stacks(backend, cpu, compare_with_drawn_variables, error);
     if (feature == FEATURE_DIRECT_COPIES)
         return check_direct_copies(backend, cpu, error);
     if (feature == FEATURE_TENSOR_CORES)
@@ -282,13 +302,28 @@ static enum check_outcome check_one(struct backend *backend, struct backend *cpu
                                                   : CHECK_NEEDS_RESTART;
 }
 
+/* Some speed-ups only change what others do. */
+static bool has_its_parts(const struct backend *backend, enum feature feature)
+{
+    switch (feature) {
+    case FEATURE_STACKED_LAYERS:
+    case FEATURE_KEPT_WEIGHTS:
+        return is_on(backend, FEATURE_LSTM) || is_on(backend, FEATURE_GRU);
+    case FEATURE_PAIRED_PRODUCTS:
+        return uses_speedup(backend, FEATURE_PAIRS) && uses_speedup(backend, FEATURE_PERSISTENT);
+    case FEATURE_STEP_GROUPS:
+        return uses_speedup(backend, FEATURE_REPLAY) &&
+               uses_speedup(backend, FEATURE_DIRECT_COPIES);
+    default:
+        return true;
+    }
+}
+
 enum check_outcome selftest_feature(struct backend *backend, enum feature feature,
                                     struct error *error)
 {
-    bool lacks_its_parts =
-        feature == FEATURE_STEP_GROUPS &&
-        !(uses_speedup(backend, FEATURE_REPLAY) && uses_speedup(backend, FEATURE_DIRECT_COPIES));
-    if (!has_feature(backend, feature) || !is_on(backend, feature) || lacks_its_parts)
+    if (!has_feature(backend, feature) || !is_on(backend, feature) ||
+        !has_its_parts(backend, feature))
         return CHECK_DONE;
     struct backend *cpu = cpu_open((struct cpu_options){.threads = 1}, error);
     if (!cpu)

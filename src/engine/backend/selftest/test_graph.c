@@ -4,6 +4,7 @@
 #include "engine/runtime/microbatch_search.h"
 
 #include <float.h>
+#include <stdlib.h>
 
 float *test_graph_input(const struct test_graph *test, uint32_t index, int32_t *count)
 {
@@ -35,6 +36,26 @@ static void draw_inputs(struct test_graph *test, const struct graph_spec *graph)
                 data[i] = random_uniform(0, input, 0, (uint32_t)i) - 0.5f;
         }
     }
+}
+
+bool test_graph_draw_variables(struct test_graph *test, uint32_t seed, struct error *error)
+{
+    const struct variable_group *group = test->workspace->variables.groups;
+    bool ok = true;
+    for (uint32_t index = 0; ok && group && index < group->count; index++) {
+        const struct variable *variable = &group->variables[index];
+        if (variable->shape.dtype != DTYPE_FLOAT32)
+            continue;
+        float *data = malloc(shape_bytes(variable->shape));
+        if (!data)
+            return FAIL_OUT_OF_MEMORY(error);
+        for (int32_t i = 0; i < shape_elements(variable->shape); i++)
+            data[i] = random_uniform(1 + seed, index, 0, (uint32_t)i) - 0.5f;
+        ok = workspace_write(test->workspace, variable, 0, data, shape_bytes(variable->shape),
+                             error);
+        free(data);
+    }
+    return ok;
 }
 
 bool test_graph_open(struct test_graph *test, struct backend *backend,

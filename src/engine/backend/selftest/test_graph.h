@@ -54,6 +54,8 @@ bool test_graph_open_with(struct test_graph *test, struct backend *backend,
                           const struct test_graph_spec *spec, struct compile_options options,
                           struct error *error);
 void test_graph_close(struct test_graph *test);
+/* Variables otherwise start as zeros. This gives the float32 ones numbers like the inputs'. */
+bool test_graph_draw_variables(struct test_graph *test, uint32_t seed, struct error *error);
 bool test_graph_step(struct test_graph *test, struct error *error);
 
 float *test_graph_input(const struct test_graph *test, uint32_t index, int32_t *count);

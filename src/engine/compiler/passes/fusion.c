@@ -1,6 +1,7 @@
 #include "engine/compiler/passes/fusion.h"
 
 #include "engine/compiler/passes/fused_program.h"
+#include "engine/compiler/passes/readers.h"
 
 /* How far apart two groups may lie, which bounds both the time to compile and how much longer their
  * tensors live. */
@@ -9,28 +10,44 @@
 #define ROUNDS 2
 /* Fusion is optional, so it stops short of what the rest of the compiler needs. */
 #define RESERVED_POOL_BYTES MIB
+/* An estimate of the size up to which an instruction takes a GPU no longer than its launch does. */
+#define MAX_SMALL_ELEMENTS (64 << 10)
 
-static void count_readers(struct builder *builder, const struct program *program)
+static void forget_marks(struct builder *builder)
 {
     struct instruction *lists[] = {builder->first, builder->first_update};
     for (int list = 0; list < 2; list++) {
         for (struct instruction *at = lists[list]; at; at = at->next) {
             at->group = at;
             at->is_marked = false;
-            FOR_OPERANDS(operand, at, 0, at->operand_count) {
-                value_storage(operand)->readers = 0;
+            FOR_OPERANDS(operand, at, 0, at->operand_count)
                 value_storage(operand)->counterpart = NULL;
-            }
         }
     }
-    /* A part is read through the value that it lies in, too. */
-    for (int list = 0; list < 2; list++)
-        for (struct instruction *at = lists[list]; at; at = at->next)
-            FOR_EACH_INPUT(input, at)
-                for (struct value *read = input; read; read = read->viewed)
-                    read->readers++;
+}
+
+/* A loss's gradient begins with what only the forward pass and constants decide. While that is
+ * small it runs in the forward phase, where it can join the loss. What is an output or reads a
+ * variable stays, since a held step treats those by their phase. Here `counterpart` marks outputs.
+ */
+static void advance_known(struct builder *builder, const struct program *program)
+{
     for (uint32_t i = 0; i < program->output_count; i++)
-        value_owner(program->outputs[i])->readers++;
+        value_owner(program->outputs[i])->counterpart = program->outputs[i];
+    for (struct instruction *at = builder->first; at; at = at->next) {
+        struct value *result = at->operands[0];
+        if (at->loop || (at->kind != INSTRUCTION_FILL && !is_fusable(at)) ||
+            at->count > MAX_SMALL_ELEMENTS || !result->producer || result->viewed ||
+            result->counterpart)
+            continue;
+        bool is_known = true;
+        FOR_EACH_INPUT(input, at) {
+            const struct value *read = value_storage(input);
+            is_known &= read->placement == PLACEMENT_INPUT ||
+                        (read->producer && !read->viewed && !read->after_gradient);
+        }
+        result->after_gradient &= !is_known;
+    }
 }
 
 /* An optimizer's decay of its moments depends on no gradient, and so would run in the forward
@@ -169,6 +186,13 @@ static void join_neighbours(struct builder *builder, struct instruction *instruc
     }
 }
 
+/* A GPU otherwise takes a launch for each part. */
+static bool saves_launches(const struct builder *builder, const struct instruction *alone)
+{
+    return alone->kind == INSTRUCTION_CONCATENATE && alone->count <= MAX_SMALL_ELEMENTS &&
+           !builder->variables->backend->is_cpu;
+}
+
 /* The group's first member becomes the fused instruction. */
 static void replace_group(struct builder *builder, struct instruction *group)
 {
@@ -178,7 +202,7 @@ static void replace_group(struct builder *builder, struct instruction *group)
     if (!is_fusable(group) ||
         builder->pool->held_bytes + RESERVED_POOL_BYTES > builder->pool->limit_bytes ||
         !list_members(group, members, &count) || !translate_group(members, count, &translation) ||
-        (count == 1 && !translation.has_constants))
+        (count == 1 && !translation.has_constants && !saves_launches(builder, group)))
         return;
     struct fusion *fusion = build_allocate(builder, 1, sizeof *fusion);
     if (!fusion)
@@ -198,9 +222,12 @@ static void replace_group(struct builder *builder, struct instruction *group)
 void fuse(struct builder *builder, const struct program *program)
 {
     count_readers(builder, program);
+    forget_marks(builder);
     if (program->trains) {
+        advance_known(builder, program);
+        forget_marks(builder);
         postpone_unread(builder, program);
-        count_readers(builder, program);
+        forget_marks(builder);
     }
     size_t count = 0;
     for (const struct instruction *at = builder->first; at; at = at->next)

@@ -32,37 +32,57 @@ static bool is_after_gradient(const struct instruction *instruction)
     return false;
 }
 
-/* Leaves `first` marked, and what depends on it up to the partner. */
-static struct instruction *find_partner(const struct backend *backend, struct instruction *first)
+/* The next one for the run from `first` to `last`. It leaves the run marked, and what depends on
+ * that up to the partner. */
+static struct instruction *find_partner(const struct backend *backend, struct instruction *first,
+                                        struct instruction *last)
 {
-    first->is_marked = true;
-    struct instruction *at = first->next;
+    for (struct instruction *member = first; member != last->next; member = member->next)
+        member->is_marked = true;
+    struct instruction *at = last->next;
     for (int distance = 0; at && !at->loop && distance < MAX_DISTANCE; at = at->next, distance++) {
-        /* An earlier pair stays as it is. */
+        /* An earlier run stays as it is. */
         if (at->runs_with_next)
             return NULL;
         at->is_marked = follows_marked(first, at);
         if (!at->is_marked && is_after_gradient(at) == is_after_gradient(first) &&
-            backend->can_pair(backend, first, at))
+            (backend->can_pair(backend, last, at) || backend->can_pair(backend, at, first)))
             return at;
     }
     return NULL;
 }
 
-/* What depends on the first goes after the second, and the rest of what lies between before both.
- */
-static void make_neighbours(struct builder *builder, struct instruction *first,
-                            struct instruction *second)
+static void move_before(struct builder *builder, struct instruction *moved,
+                        struct instruction *position)
 {
-    struct instruction *after = second->next;
-    for (struct instruction *at = first->next, *next; at != second; at = next) {
-        next = at->next;
-        builder->position = at->is_marked ? after : first;
-        build_remove(builder, at);
-        build_insert(builder, at);
-    }
+    builder->position = position;
+    build_remove(builder, moved);
+    build_insert(builder, moved);
     builder->position = NULL;
-    first->runs_with_next = true;
+}
+
+/* What depends on the run goes after its new member, and the rest of what lies between before it.
+ * Returns whether there was one. */
+static bool extend_run(struct builder *builder, const struct backend *backend,
+                       struct instruction **first, struct instruction **last)
+{
+    struct instruction *partner = find_partner(backend, *first, *last);
+    if (!partner)
+        return false;
+    struct instruction *after = partner->next;
+    for (struct instruction *at = (*last)->next, *next; at != partner; at = next) {
+        next = at->next;
+        move_before(builder, at, at->is_marked ? after : *first);
+    }
+    if (backend->can_pair(backend, *last, partner)) {
+        (*last)->runs_with_next = true;
+        *last = partner;
+    } else {
+        move_before(builder, partner, *first);
+        partner->runs_with_next = true;
+        *first = partner;
+    }
+    return true;
 }
 
 static bool is_paired(const struct instruction *instruction)
@@ -77,9 +97,10 @@ void pair_instructions(struct builder *builder, const struct backend *backend)
         return;
     for (struct instruction *at = builder->first; at;) {
         bool may = !at->loop && !is_paired(at) && backend->can_pair(backend, at, at);
-        struct instruction *before = at->previous, *second = may ? find_partner(backend, at) : NULL;
-        if (second)
-            make_neighbours(builder, at, second);
-        at = second ? following(builder, before) : at->next;
+        struct instruction *before = at->previous, *first = at, *last = at;
+        int count = 1, most = is_recurrent(at) ? 2 : MAX_TOGETHER;
+        while (may && count < most && extend_run(builder, backend, &first, &last))
+            count++;
+        at = count > 1 ? following(builder, before) : at->next;
     }
 }

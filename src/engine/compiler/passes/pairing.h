@@ -1,5 +1,6 @@
-/* Finds instructions that the back end can run as one, such as the two directions of a layer, and
- * makes them neighbours. The first of each pair gets `runs_with_next`. */
+/* Finds independent instructions that the back end can run as one, and makes them neighbours: two
+ * recurrent ones, such as the directions of a layer, or up to MAX_TOGETHER others. All but the last
+ * of such a run get `runs_with_next`. */
 #ifndef RECURD_ENGINE_COMPILER_PASSES_PAIRING_H
 #define RECURD_ENGINE_COMPILER_PASSES_PAIRING_H
 

@@ -6,18 +6,6 @@
 /* What follows a loop may be a call of a library, which wants its tensors aligned to this. */
 #define LIBRARY_ALIGNMENT 16
 
-static void make_part(struct builder *builder, struct value *value, struct value *whole,
-                      struct slot part)
-{
-    struct slot *kept = build_allocate(builder, 1, sizeof *kept);
-    if (!kept)
-        return;
-    *kept = part;
-    value->placement = PLACEMENT_PART;
-    value->viewed = whole;
-    value->part = kept;
-}
-
 /* One of `slots`, each of the value's size. */
 static struct slot slot_of(const struct value *value, const struct loop *loop, int32_t first,
                            int32_t slots)
@@ -82,9 +70,9 @@ static void begin_state(struct builder *builder, struct body *body, struct instr
         build_value(builder, (struct shape){shape.dtype, 2, {slots, shape_elements(shape)}});
     struct value *first = build_value(builder, shape);
     o[STATE_NOW] = o[STATE_NOW] ? o[STATE_NOW] : build_value(builder, shape);
-    make_part(builder, o[STATE_NOW], row, slot_of(first, loop, loop->reverse, slots));
-    make_part(builder, first, row,
-              slot_of(first, NULL, loop->reverse ? loop->iterations % slots : 0, slots));
+    build_part(builder, o[STATE_NOW], row, slot_of(first, loop, loop->reverse, slots));
+    build_part(builder, first, row,
+               slot_of(first, NULL, loop->reverse ? loop->iterations % slots : 0, slots));
     builder->loop = loop->outer;
     builder->position = following(builder, body->before);
     copy_into(builder, first, o[STATE_FIRST]);
@@ -97,13 +85,13 @@ static void end_state(struct builder *builder, struct body *body, const struct i
     const struct loop *loop = body->loop;
     struct value *const *o = state->operands, *row = o[STATE_NOW]->viewed;
     int32_t slots = o[STATE_NOW]->part->slots;
-    make_part(builder, placeable(builder, body, o[STATE_NEXT]), row,
-              slot_of(o[STATE_NOW], loop, !loop->reverse, slots));
+    build_part(builder, placeable(builder, body, o[STATE_NEXT]), row,
+               slot_of(o[STATE_NOW], loop, !loop->reverse, slots));
     if (!o[STATE_FINAL])
         return;
     struct value *last = build_value(builder, o[STATE_NOW]->shape);
-    make_part(builder, last, row,
-              slot_of(last, NULL, loop->reverse ? 0 : loop->iterations % slots, slots));
+    build_part(builder, last, row,
+               slot_of(last, NULL, loop->reverse ? 0 : loop->iterations % slots, slots));
     builder->loop = loop->outer;
     builder->position = body->after;
     o[STATE_FINAL]->written = false;
@@ -118,9 +106,9 @@ static void bind_stack(struct builder *builder, struct body *body, const struct 
     const struct slot *part = y->part;
     if (part && part->loop == loop && part->slots >= part->first + loop->iterations &&
         part->first * part->slot_bytes % LIBRARY_ALIGNMENT == 0)
-        make_part(builder, ys, y->viewed, slot_of(y, NULL, part->first, part->slots));
+        build_part(builder, ys, y->viewed, slot_of(y, NULL, part->first, part->slots));
     else
-        make_part(builder, placeable(builder, body, y), ys, slot_of(y, loop, 0, loop->iterations));
+        build_part(builder, placeable(builder, body, y), ys, slot_of(y, loop, 0, loop->iterations));
 }
 
 /* A value is marked here if it is stacked. */
@@ -136,8 +124,8 @@ void bind_ports(struct builder *builder, struct body body)
         if (is_own(at, body, INSTRUCTION_STACK))
             value_storage(at->operands[1])->is_marked = true;
         else if (is_own(at, body, INSTRUCTION_ELEMENT))
-            make_part(builder, at->operands[0], at->operands[1],
-                      slot_of(at->operands[0], body.loop, 0, body.loop->iterations));
+            build_part(builder, at->operands[0], at->operands[1],
+                       slot_of(at->operands[0], body.loop, 0, body.loop->iterations));
     }
     FOR_EACH_IN_BODY(at, builder, body)
         if (is_own(at, body, INSTRUCTION_STATE))

@@ -2,31 +2,62 @@
 
 #include "engine/backend/kernels/scalar.h"
 
-#include <ctype.h>
+#include <math.h>
 #include <string.h>
 
 #define MAX_JOINED_SLICES 8
 
-static bool mentions(const char *formula, char variable)
-{
-    for (const char *at = strchr(formula, variable); at; at = strchr(at + 1, variable))
-        if (!isalnum(at[-1]) && at[-1] != '_' && !isalnum(at[1]) && at[1] != '_')
-            return true;
-    return false;
-}
-
-#define DERIVATIVE_TEXT(name, value, derivative) " " #derivative,
+#define READS_ENTRY(name, value, derivative, reads) reads,
 
 /* Most derivatives follow from only one of the argument x and the value y, so the other need not be
- * kept. For relu either will do, and y is usually kept anyway. */
+ * kept. */
 static void read_one_side(struct instruction *gradient)
 {
-    static const char *const formulas[] = {UNARY_FUNCTIONS(DERIVATIVE_TEXT)};
+    static const enum derivative_reads reads[] = {UNARY_FUNCTIONS(READS_ENTRY)};
     int function = gradient->params.kernel.unary.function;
-    if (function == UNARY_relu || !mentions(formulas[function], 'x'))
+    if (reads[function] == READS_Y)
         gradient->operands[1] = gradient->operands[2];
-    else if (!mentions(formulas[function], 'y'))
+    else if (reads[function] == READS_X)
         gradient->operands[2] = gradient->operands[1];
+}
+
+/* NULL unless every element has the same bits. */
+static const uint32_t *constant_bits(struct value *value)
+{
+    const struct instruction *fill = value_storage(value)->producer;
+    return fill && fill->kind == INSTRUCTION_FILL && fill->params.kernel.fill.step == 0
+               ? &fill->params.kernel.fill.first
+               : NULL;
+}
+
+/* Only where every device gives the same bits: not for its own functions, nor denormal numbers. */
+static bool compute_constant(const struct instruction *binary, uint32_t *bits)
+{
+    struct strided_params p = binary->params.kernel.strided;
+    const uint32_t *left = constant_bits(binary->operands[1]);
+    const uint32_t *right = constant_bits(binary->operands[2]);
+    if (!left || !right || p.on_integers || p.function > BINARY_divide_no_nan)
+        return false;
+    float x, y;
+    memcpy(&x, left, sizeof x);
+    memcpy(&y, right, sizeof y);
+    float result = binary_value(p.function, x, y);
+    memcpy(bits, &result, sizeof *bits);
+    return isnormal(x) && isnormal(y) && isnormal(result);
+}
+
+/* The gradient of a mean of means begins with several such instructions. */
+static void fold_constant(struct instruction *instruction)
+{
+    uint32_t bits;
+    if (instruction->kind == INSTRUCTION_REARRANGE && constant_bits(instruction->operands[1]))
+        bits = *constant_bits(instruction->operands[1]);
+    else if (instruction->kind != INSTRUCTION_BINARY || !compute_constant(instruction, &bits))
+        return;
+    instruction->kind = INSTRUCTION_FILL;
+    instruction->operand_count = 1;
+    memset(&instruction->params, 0, sizeof instruction->params);
+    instruction->params.kernel.fill.first = bits;
 }
 
 /* A sum can negate or square its terms itself, so that those are never written. */
@@ -107,6 +138,7 @@ static void join_slices(struct instruction *sum)
 void simplify(struct builder *builder)
 {
     for (struct instruction *at = builder->first; at; at = at->next) {
+        fold_constant(at);
         if (at->kind == INSTRUCTION_UNARY_GRADIENT)
             read_one_side(at);
         else if (at->kind == INSTRUCTION_REDUCE)

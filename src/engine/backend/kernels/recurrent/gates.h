@@ -23,13 +23,6 @@ struct unit_state {
     float hidden, cell;
 };
 
-INLINE int blocks_of(int cell)
-{
-    return 1 + (cell == CELL_LSTM  ? LSTM_PREVIOUS_HIDDEN
-                : cell == CELL_GRU ? GRU_PREVIOUS_HIDDEN
-                                   : SIMPLE_PREVIOUS_HIDDEN);
-}
-
 /* Those that end as gradients. */
 INLINE int gradient_blocks_of(int cell)
 {
