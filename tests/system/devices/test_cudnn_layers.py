@@ -83,3 +83,19 @@ def test_training_goes_on_after_parking(make_daemon, cuda_device):
     parked.fit(X, Y, epochs=2, **options)
     for found, expected in zip(parked.get_weights(), steady.get_weights(), strict=True):
         np.testing.assert_array_equal(found, expected)
+
+
+def test_a_step_too_long_to_replay_agrees_with_the_cpu(make_daemon, cuda_device):
+    """Another thread launches it."""
+    results = []
+    for daemon in (make_daemon(*ON_CUDNN, device=cuda_device), make_daemon()):
+        connection = daemon.start().connect()
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([layers.GRU(2, return_sequences=True), layers.GRU(2)])
+        model.compile(keras.optimizers.SGD(0.1), "mse")
+        x, _ = small_data(4, (600, 1))
+        model.fit(x, x[:, -2:, 0], batch_size=1, shuffle=False, verbose=0)
+        assert metrics(connection).replayed_steps == 0
+        results.append(model.get_weights())
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
