@@ -24,7 +24,12 @@ pack_gpu_kit() {
     (cd "$contents" && PYTHONPATH=clients/python "$python" -B -m pytest --collect-only -q \
         -p no:cacheprovider >/dev/null) ||
         die "the kit's tests cannot be collected; they need a file that it lacks"
-    tar -czf "$kit/contents.tar.gz" -C "$contents" .
+    # Each program holds the same kernels. A window that reaches the one before stores them once.
+    tar -c --sort name -C "$contents" . | "$toolchain/python/bin/python" -I -c '
+import lzma, shutil, sys
+window = {"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": 128 << 20}
+with lzma.open(sys.argv[1], "wb", filters=[window]) as archive:
+    shutil.copyfileobj(sys.stdin.buffer, archive)' "$kit/contents.tar.xz"
     rm -r "$contents"
     cp tools/gpu-kit/run "$kit"
 

@@ -30,7 +30,7 @@ def kit(tmp_path_factory):
 @pytest.fixture(scope="module")
 def unpacked(kit):
     (copy := kit.with_name("unpacked")).mkdir()
-    subprocess.run(["tar", "-xzf", kit / "contents.tar.gz"], cwd=copy, check=True)
+    shutil.unpack_archive(kit / "contents.tar.xz", copy, filter="tar")
     return copy
 
 
@@ -66,7 +66,8 @@ def repacked(kit, unpacked, directory, files):
     shutil.copytree(unpacked, directory / "contents", ignore=shutil.ignore_patterns("test_*.py"))
     for name, text in files.items():
         (directory / "contents/tests/integration" / name).write_text(text)
-    pack = ["tar", "-cI", "gzip -1", "-f", directory / "contents.tar.gz", "."]
+    # The kit goes by the archive's contents and not its name, and compressing would take long.
+    pack = ["tar", "-cf", directory / "contents.tar.xz", "."]
     subprocess.run(pack, cwd=directory / "contents", check=True)
     shutil.copy(kit / "run", directory)
     return directory
