@@ -40,7 +40,7 @@ class Visitor(contextlib.AbstractContextManager):
 
     def get(self, path, headers=None):
         """The response, with its body as `text`."""
-        self.client.request("GET", path, headers=headers or {})
+        self.client.request("GET", path, headers={"Connection": "keep-alive"} | (headers or {}))
         response = self.client.getresponse()
         response.text = response.read().decode()
         return response

@@ -9,6 +9,7 @@
 #include <microhttpd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #define LIBRARY "libmicrohttpd.so.12"
 #define REQUEST_BYTES (16 * KIB)
@@ -106,6 +107,15 @@ static struct http_client *client_of(struct http *http, struct MHD_Connection *c
         http->MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
 }
 
+/* Only for a client that asks in so many words, as browsers do. A probe may read to the end. */
+static bool stays_open(struct http *http, struct MHD_Connection *connection)
+{
+    const char *wish = header(http, connection, "Connection");
+    return wish && strcasecmp(wish, "keep-alive") == 0 &&
+           !header(http, connection, "Content-Length") &&
+           !header(http, connection, "Transfer-Encoding");
+}
+
 /* The library calls this when the headers are in, and again when the body is. Answering at the
  * first call leaves a body unread, and closes the connection afterwards. */
 // NOLINTNEXTLINE(readability-non-const-parameter): the library's type
@@ -119,9 +129,7 @@ static enum MHD_Result answer(void *owner, struct MHD_Connection *connection, co
                                    .authorization = header(http, connection, "Authorization")};
     if (!request.client)
         return MHD_NO;
-    bool has_body =
-        header(http, connection, "Content-Length") || header(http, connection, "Transfer-Encoding");
-    if (!*state && !has_body) {
+    if (!*state && stays_open(http, connection)) {
         *state = http;
         return MHD_YES;
     }

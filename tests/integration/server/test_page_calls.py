@@ -56,6 +56,12 @@ def test_every_file_of_the_page_is_served_under_the_policy(lab):
         assert fetch(lab.daemon, path).status == 404, path
 
 
+def test_a_connection_stays_open_only_if_its_client_asks(lab):
+    assert fetch(lab.daemon, "/healthz").will_close
+    assert not visit(lab.daemon, "/healthz", None).will_close
+    assert visit(lab.daemon, "/healthz", None, {"Content-Length": "9"}).will_close
+
+
 def test_only_methods_that_read_can_be_called_and_only_with_a_good_token(make_lab):
     lab = make_lab(*HTTP_FLAGS, "--auth", "none")
     admin, revoked = lab.token("keeper", is_admin=True), lab.token("user-a")

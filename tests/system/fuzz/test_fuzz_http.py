@@ -20,6 +20,8 @@ PATHS = [
 ]
 WORDS = ["job", "job.name", "job.job", "page", "follow", "workspace_id", "true", "x" * 300]
 WORDS += ["%00", "%ff", *".&=%+?#"]
+# It ends whatever an edit has left unfinished, and then the connection.
+LAST_REQUEST = b"\r\n\r\nGET /healthz HTTP/1.0\r\n\r\n"
 
 
 def edit_request(rng, request):
@@ -38,7 +40,8 @@ def test_http(fuzz, make_rig, rng, tmp_path):
     job.wait_for("FINISHED")
     secret, tls = rig.wire.call("CreateToken", is_admin=True).secret, trusting(tmp_path)
     host, port = http_address(rig.daemon).split(":")
-    headers = f" HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {secret}\r\n\r\n"
+    headers = f" HTTP/1.1\r\nHost: a\r\nConnection: keep-alive\r\n"
+    headers += f"Authorization: Bearer {secret}\r\n\r\n"
     seeds = [
         f"GET {x.format(workspace=job.learner.id, user=rig.user)}{headers}".encode() for x in PATHS
     ]
@@ -51,8 +54,7 @@ def test_http(fuzz, make_rig, rng, tmp_path):
             client.sendall(b"\x16\x03\x01" + request if manner == "false TLS" else request)
             if manner != "plain":
                 return b""  # It hangs up while the daemon is at work.
-            with contextlib.suppress(OSError):
-                client.shutdown(socket.SHUT_WR)
+            client.sendall(LAST_REQUEST)
             return client.makefile("rb").read()
         return b""
 

@@ -283,7 +283,7 @@ def test_a_thousand_jobs(make_lab, browser):
     wait_until(lambda: lab.admin.call("GetStatus").queued_jobs == 199, "the short jobs are over")
     open_as(browser, lab, "keeper", is_admin=True)
     browser.wait_for("#jobs", "1 to 25 of 1,000")
-    browser.wait_for("#queue", "189 more are waiting")
+    browser.wait_for("#queue", "99 more are waiting")
     assert names_listed(browser) == [f"job-{999 - place}" for place in range(25)]
     browser.click("#jobs [data-order=Name]")
     browser.click("#jobs [data-move='25']")

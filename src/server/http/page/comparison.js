@@ -74,6 +74,7 @@ function chooseScore(names) {
   const name = [wantedScore, defaultScore(names), ...names].find((each) => names.includes(each));
   show(byId("score"), names.map(option));
   byId("score").value = name;
+  byId("score").hidden = names.length === 0;
   return name;
 }
 

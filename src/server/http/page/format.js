@@ -14,9 +14,10 @@ export const whole = (value) => value.toLocaleString("en");
 export const compact = (value) => COMPACT.format(value);
 export const percent = (share) => (Number.isFinite(share) ? `${Math.round(100 * share)}%` : ABSENT);
 
+/** In at most three digits: 1,000 of a unit is about 1.0 of the next. */
 export function bytes(count) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-  const power = count < 1 ? 0 : Math.floor(Math.log2(count) / 10);
+  const power = count < 1 ? 0 : Math.floor(Math.log2(count * 1.0245) / 10);
   const value = count / 1024 ** power;
   return `${value.toFixed(power > 0 && value < 10 ? 1 : 0)} ${units[power]}`;
 }

@@ -7,7 +7,7 @@ import { date, duration, plain, score, whole } from "./format.js";
 import { defaultScore, keyOf, paramsOf, scoreNames, scoreOf, stateOf } from "./scores.js";
 
 const ROWS = 25;
-const MAX_QUEUE_ROWS = 10;
+const MAX_QUEUE_ROWS = 100;
 const MAX_SHOWN_PARAMS = 6;
 // Jobs that have ended are read again when another ends. A deletion shows after this long.
 const REREAD_SECONDS = 30;
@@ -17,7 +17,8 @@ let unfinishedKeys = [];
 let lastRead = { seconds: -Infinity };
 const view = { first: 0, order: "Submitted", sign: -1 };
 
-const stateText = (job) => make(`span.${stateOf(job)}`, stateOf(job));
+const stateText = (job) =>
+  withAttributes(make(`span.${stateOf(job)}`, stateOf(job)), { title: plain(job.reason) });
 const paramTexts = (job) => [...paramsOf(job)].map(([name, value]) => `${name}=${value}`);
 
 function drawQueue(unfinished) {

@@ -6,7 +6,7 @@ import { bytes, duration, percent, whole } from "./format.js";
 
 // The daemon measures its directories for each call.
 const REFRESH_SECONDS = 6;
-const MAX_ROWS = 20;
+const MAX_ROWS = 100;
 
 let earlier = new Map();
 let readAt = -Infinity;
