@@ -15,7 +15,7 @@
 #define HEXADECIMAL "0123456789abcdef"
 #define MAX_ENTRIES (1u << 20)
 
-const char *const archive_parts[PART_COUNT] = {DATASETS_PART, DATASET_LEASES_PART, "jobs",
+const char *const archive_parts[PART_COUNT] = {DATASETS_PART, (DATASET_LEASES_PART), "jobs",
                                                "workspaces", MODELS_NAME};
 
 void archive_explain(const char *verb, const char *path, struct error *error)
