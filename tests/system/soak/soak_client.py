@@ -1,25 +1,29 @@
-"""One user's program. It does tasks at random for ever, and prints what became of each.
+"""A user's program with Keras. soak_tasks.py says how it runs its tasks."""
 
-A task that ends prints its name and a digest of its result, which must always be the same.
-"""
+from concurrent.futures import ThreadPoolExecutor
 
-import hashlib
-import itertools
-import os
-import random
-import sys
+import numpy as np
 
 import recurd
+import soak_tasks
+from loop_cases import normalized_cell
+from recurd.layers import LSTM, RNN, Dense, Masking
 from small_models import model_with_all_kinds_of_state, small_data, small_model
+from soak_tasks import new_name
 
 DATA = small_data(256)
 FIT = {"batch_size": 4, "epochs": 3, "verbose": 0}
-_numbers = itertools.count()
+
+
+def compiled(make_layers):
+    recurd.utils.set_random_seed(0)
+    model = recurd.Sequential([recurd.Input((5, 3)), *make_layers(), Dense(1)])
+    model.compile("adam", "mse")
+    return model
 
 
 def submit(**changes):
-    name = f"{os.getpid()}-{next(_numbers)}"
-    return small_model().submit(*DATA, name=name, **FIT | changes)
+    return small_model().submit(*DATA, name=new_name(), **FIT | changes)
 
 
 def fit():
@@ -69,25 +73,61 @@ def interrupted_fit():
         return model.get_weights()
 
 
-TASKS = [fit, predict, tape, job, cancelled_job, interrupted_fit]
-
-
-def digest_of(task):
-    recurd.backend.clear_session()
-    return hashlib.sha256(b"".join(each.tobytes() for each in task())).hexdigest()
-
-
-def main():
-    rng = random.Random(sys.argv[1])
-    while True:
-        task = rng.choice(TASKS)
+def fit_through_cancellations():
+    """It goes on from the step that the model has reached."""
+    model, (x, y) = small_model(), (np.concatenate([each] * 8) for each in DATA)
+    while (done := 4 * int(model.optimizer.iterations)) < len(x):
         try:
-            outcome = digest_of(task)
-        except recurd.Error as error:
-            outcome = f"{type(error).__name__}: {error.cause}"
-        # In one piece, since all the clients share the file.
-        os.write(sys.stdout.fileno(), f"{task.__name__} {outcome}\n".encode())
+            model.fit(x[done:], y[done:], shuffle=False, **FIT | {"epochs": 1})
+        except recurd.FailedPreconditionError as error:
+            if soak_tasks.REASON not in error.cause:
+                raise
+    return model.get_weights()
 
+
+def scan():
+    model, x = compiled(lambda: [Masking(), RNN(normalized_cell(recurd))]), DATA[0].copy()
+    x[::3, 2:] = 0
+    model.fit(x, DATA[1], **FIT)
+    return model.get_weights()
+
+
+def mixed_precision():
+    model = compiled(lambda: [LSTM(32, dtype="mixed_bfloat16")])
+    model.fit(*DATA, **FIT | {"batch_size": 32})
+    return model.get_weights()
+
+
+def large_model():
+    """A few of these fill the budget, so that others are parked or wait."""
+    model = compiled(lambda: [LSTM(6), Dense(1200), Dense(1200)])
+    model.fit(*DATA, **FIT | {"batch_size": 64})
+    return model.get_weights()
+
+
+def models_at_once():
+    models = [small_model(seed) for seed in range(3)]
+    with ThreadPoolExecutor(len(models)) as threads:
+        list(threads.map(lambda model: model.fit(*DATA, shuffle=False, **FIT), models))
+    return [each for model in models for each in model.get_weights()]
+
+
+def publish():
+    model = small_model()
+    model.fit(*DATA, **FIT)
+    published = model.publish(new_name())
+    predictions = recurd.model(published.name).predict(DATA[0])
+    published.delete()
+    return [predictions]
+
+
+def predict_with_a_shared_model():
+    shared = recurd.model(soak_tasks.SHARED_MODEL)
+    return [shared.predict_on_batch(DATA[0][:rows]) for rows in range(1, 20)]
+
+
+TASKS = [fit, predict, tape, job, cancelled_job, interrupted_fit, fit_through_cancellations, scan]
+TASKS += [mixed_precision, large_model, models_at_once, publish, predict_with_a_shared_model]
 
 if __name__ == "__main__":
-    main()
+    soak_tasks.main(TASKS, recurd.backend.clear_session)

@@ -1,95 +1,50 @@
-"""Users come, go and are killed, and so are workers. Nothing may grow, and no result may be wrong.
+"""Users come, go and are killed, and so are workers and servers. No result may be wrong, the
+daemon must keep within its budget, and nothing may grow.
 
-RECURD_SOAK_SECONDS is the time under load: 1800 by default.
+RECURD_SOAK_SECONDS    the time under load: 1800 by default
+RECURD_PYTORCH_PYTHON  a Python that has PyTorch
 """
 
 import collections
 import contextlib
+import itertools
 import os
-import random
 import re
-import signal
 import sqlite3
-import subprocess
-import sys
 import time
 from pathlib import Path
 
-import soak_client
+import soak_tasks
+from crowd import Crowd
 from harness import wait_until
 from job_cases import everything
-from small_models import assert_same_bits, model_with_all_kinds_of_state, train
+from scraping import HTTP_FLAGS
+from small_models import assert_same_bits, model_with_all_kinds_of_state, small_model, train
 
 SECONDS = float(os.environ.get("RECURD_SOAK_SECONDS", 1800))
-USERS = ["user-a", "user-b", "user-c", "user-d"]
+MIB = 1 << 20
+BUDGET_BYTES = 256 * MIB
 SPELLS = 6
-# Workers are killed only in the first spells, so that the last worker's growth can show.
+# Servers and workers are killed only in the first spells, so that later growth can show.
 SPELLS_WITH_KILLS = 3
-FLAGS = ["--lease", "5s", "--retention", "10s", "--job-retention", "8s", "--log-level", "warning"]
+FLAGS = ["--lease", "5s", "--retention", "10s", "--job-retention", "8s", "--threads", "2"]
+FLAGS += ["--host-memory", f"{BUDGET_BYTES // MIB}M", *HTTP_FLAGS]
 # Shorter than the lease and the usual --snapshot-interval, so that neither is what saves a model.
 IDLE_SECONDS = 3
-# What a client may be told, other than its result, when its worker has been killed.
-LOSS = re.compile("was killed by signal 9|has no workspace|its worker crashed")
-# A small job may be done before it can be paused or cancelled.
-TOO_LATE = re.compile("has ended")
-MIB = 1 << 20
+# What a client may be told, other than its result.
+EXCUSES = {
+    "told of a crash": "was killed by signal 9|has no workspace|its worker crashed",
+    "told of a cancellation": soak_tasks.REASON,
+    # A small job may be done before it can be paused or cancelled.
+    "too late for a job": "has ended",
+}
 # malloc's arenas and SQLite's cache and pages come to rest only within these.
 SLACK = {"server bytes": 4 * MIB, "worker bytes": 2 * MIB, "database bytes": MIB // 64}
 
 
-def worker_of(lab):
-    return lab.admin.call("GetStatus").devices[0].worker_pid
-
-
-class Crowd:
-    def __init__(self, lab, output):
-        self.lab, self.output, self.rng = lab, output, random.Random(0)
-        self.tokens = {user: lab.token(user).secret for user in USERS}
-        self.kills = collections.Counter()
-
-    def start_client(self, user):
-        environment = {"RECURD_ADDRESS": self.lab.daemon.addresses[-1]}
-        environment |= {"RECURD_TOKEN": self.tokens[user], "PYTHONPATH": os.pathsep.join(sys.path)}
-        command = [sys.executable, soak_client.__file__, str(self.rng.random())]
-        with self.output.open("a") as output:
-            return subprocess.Popen(command, env=os.environ | environment, stdout=output)
-
-    def kill_client(self, client):
-        assert client.poll() is None, "a client has failed"
-        client.kill()
-        client.wait()
-        self.kills["clients"] += 1
-
-    def kill_worker(self):
-        if worker := worker_of(self.lab):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(worker, signal.SIGKILL)
-                self.kills["workers"] += 1
-            wait_until(lambda: worker_of(self.lab) != worker, "the server has noticed")
-
-    def run(self, seconds, owner):
-        """Workers are killed only if there is an `owner`, between its fits."""
-        clients = {user: self.start_client(user) for user in USERS}
-        deadline = time.monotonic() + seconds
-        try:
-            while time.monotonic() < deadline:
-                time.sleep(self.rng.uniform(0.5, 4))
-                user = self.rng.choice(USERS)
-                if owner and self.rng.random() < 0.4:
-                    owner.fit_and_rest()
-                    self.kill_worker()
-                    owner.check()
-                else:
-                    self.kill_client(clients[user])
-                    clients[user] = self.start_client(user)
-        finally:
-            for client in clients.values():
-                client.kill()
-                client.wait()
-
-
 class Owner:
-    """Has one model through all the kills, and a twin of it on a daemon that nobody disturbs."""
+    """Has one model through all the kills, and a twin of it on a daemon that nobody disturbs.
+    It also publishes the model that everyone uses."""
 
     def __init__(self, lab, quiet_daemon):
         self._models, self._connections = [], []
@@ -97,13 +52,13 @@ class Owner:
             self._connections.append(connect())
             self._models.append(model_with_all_kinds_of_state())
             train(self._models[-1], epochs=1)
+            small_model().publish(soak_tasks.SHARED_MODEL.partition("/")[2]).share(everyone=True)
 
-    def fit_and_rest(self):
+    def outlast(self, disturbance):
         for model in self._models:
             train(model, epochs=1)
         time.sleep(IDLE_SECONDS)
-
-    def check(self):
+        disturbance()
         assert_same_bits(*map(everything, self._models))
 
     def close(self):
@@ -128,6 +83,9 @@ def measure_at_rest(lab):
         name = {"name": job.name, "owner": job.owner}
         with contextlib.suppress(Exception):
             lab.admin.call("ControlJob", job=name, action="JOB_ACTION_DELETE")
+    while models := lab.admin.call("ListModels").models:
+        name = {"name": models[0].name, "owner": models[0].owner}
+        lab.admin.call("DeleteModel", model=name, all_versions=True)
     wait_until(lambda: not lab.admin.call("ListJobs", all_users=True).jobs, "the jobs have expired")
     with contextlib.suppress(AssertionError):
         wait_until(lambda: not list(state.glob("*/*")), "every file has expired")
@@ -144,31 +102,54 @@ def measure_at_rest(lab):
     return found
 
 
+def undisturbed_results(crowd):
+    for user in ("user-c", "user-e"):
+        assert crowd.start_client(user).wait() == 0
+    expected = dict(crowd.take_outcomes())
+    for task, outcome in expected.items():
+        assert re.fullmatch("[0-9a-f]{64}", outcome), f"{task}: {outcome}"
+    return expected
+
+
+def judge(task, outcome, expected, has_kills):
+    if outcome == expected[task]:
+        return "right"
+    found = [name for name, pattern in EXCUSES.items() if re.search(pattern, outcome)]
+    assert found and (has_kills or found[0] != "told of a crash"), f"{task}: {outcome}"
+    return found[0]
+
+
 def test_nothing_grows_and_no_result_is_wrong(make_lab, make_daemon, tmp_path, record_property):
     lab, quiet_daemon = make_lab(*FLAGS), make_daemon().start()
-    with lab.connect(USERS[0]):
-        expected = {each.__name__: soak_client.digest_of(each) for each in soak_client.TASKS}
-    crowd, rests, outcomes = Crowd(lab, tmp_path / "output"), [], collections.Counter()
-    for spell in range(SPELLS):
-        kills_workers = spell < SPELLS_WITH_KILLS
-        crowd.output.write_text("")
-        with contextlib.closing(Owner(lab, quiet_daemon)) as owner:
-            crowd.run(SECONDS / SPELLS, owner if kills_workers else None)
-        for line in crowd.output.read_text().splitlines():
-            task, _, result = line.partition(" ")
-            is_excused = TOO_LATE.search(result) or (kills_workers and LOSS.search(result))
-            assert result == expected[task] or is_excused, line
-            outcomes["told of a loss or too late" if is_excused else "right"] += 1
-        rests.append(measure_at_rest(lab))
-        print(rests[-1], outcomes, crowd.kills)
+    rests, outcomes, right_tasks = [], collections.Counter(), set()
+    with Crowd(lab, tmp_path / "output") as crowd:
+        with contextlib.closing(Owner(lab, quiet_daemon)):
+            expected = undisturbed_results(crowd)
+        ends = [crowd.kill_worker, crowd.kill_server, crowd.kill_both, crowd.stop_server]
+        disturbances = itertools.cycle([*ends, crowd.kill_worker])
+        for spell in range(SPELLS):
+            has_kills = spell < SPELLS_WITH_KILLS
+            with contextlib.closing(Owner(lab, quiet_daemon)) as owner:
+                disturb = lambda: owner.outlast(next(disturbances))  # noqa: E731
+                crowd.run(SECONDS / SPELLS, disturb if has_kills else None)
+            for task, outcome in crowd.take_outcomes():
+                verdict = judge(task, outcome, expected, has_kills)
+                outcomes[verdict] += 1
+                right_tasks |= {task} if verdict == "right" else set()
+            rests.append(measure_at_rest(lab))
+            print(rests[-1], outcomes, crowd.events)
 
-    for name, count in (outcomes + crowd.kills).items():
-        record_property("measurement", ["Soak", name, str(count), ""])
-    for name in rests[0]:
-        record_property(
-            "measurement", ["Soak", name, " ".join(str(each[name]) for each in rests), ""]
-        )
-    assert outcomes["right"] > 0 and crowd.kills["workers"] > 0
+    figures = {name: str(count) for name, count in (outcomes + crowd.events).items()}
+    figures |= {name: " ".join(str(each[name]) for each in rests) for name in rests[0]}
+    figures["peak bytes"] = f"{crowd.peak_bytes} of {BUDGET_BYTES}"
+    for name, figure in figures.items():
+        record_property("measurement", ["Soak", name, figure, ""])
+    assert crowd.peak_bytes <= BUDGET_BYTES
     for name, last in rests[-1].items():
-        earlier = rests[SPELLS_WITH_KILLS if name.startswith("worker") else 1][name]
+        earlier = rests[1 if name.startswith("database") else SPELLS_WITH_KILLS][name]
         assert last <= earlier + SLACK.get(name, 0), name
+    # Or the run was too short to show anything of them.
+    assert right_tasks == set(expected)
+    wanted = ("workers killed", "servers killed", "clients killed", "fits cancelled")
+    for event in (*wanted, "looks with several streams", "looks with a link"):
+        assert crowd.events[event], event
