@@ -89,8 +89,10 @@ suite_fuzz-engine() {
 
 suite_soak() {
     need_test_python
+    need_pytorch
     build_with_tests
-    "$test_python" -m pytest tests/system/soak -o faulthandler_timeout=0 "$@"
+    RECURD_PYTORCH_PYTHON=$toolchain/pytorch/bin/python \
+        "$test_python" -m pytest tests/system/soak -o faulthandler_timeout=0 "$@"
 }
 
 # The C tests that have threads, and the Python tests in which calls overlap.
