@@ -18,7 +18,7 @@ static inline bool can_replay(const struct program *program)
     return program->microbatches == 1 && uses_speedup(program->backend, FEATURE_REPLAY);
 }
 
-/* How many operations a step queues on a device that has graphs. */
+/* How many operations a step queues on a GPU. One without graphs counts its instructions. */
 size_t estimate_nodes(const struct program *program);
 
 static inline struct program_timing *timing_of(const struct program *program)
