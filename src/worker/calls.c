@@ -13,6 +13,7 @@
 #include "worker/streams/result_replay.h"
 #include "worker/streams/steps_in_flight.h"
 #include "worker/streams/stream.h"
+#include "worker/streams/training_stats.h"
 #include "worker/workspaces/loaded_workspace.h"
 #include "worker/workspaces/loading.h"
 #include "worker/workspaces/parking.h"
@@ -131,7 +132,7 @@ static void number_step(struct call *call, const Recurd__V1__PredictResponse *re
 }
 
 static bool respond_with_outputs(struct call *call, const struct program *program,
-                                 uint64_t sequence)
+                                 const Recurd__V1__PredictRequest *request)
 {
     struct output {
         Recurd__V1__Tensor tensor;
@@ -151,8 +152,11 @@ static bool respond_with_outputs(struct call *call, const struct program *progra
     Recurd__V1__PredictResponse response = RECURD__V1__PREDICT_RESPONSE__INIT;
     response.n_outputs = program->output_count;
     response.outputs = tensors;
-    if (sequence > 0)
-        number_step(call, &response, sequence);
+    if (request->sequence > 0)
+        number_step(call, &response, request->sequence);
+    /* It names a layer, which a published model does not show. */
+    if (!request->model && stats_begin_inference(&call->loaded->stats, program))
+        response.notice = call->loaded->stats.unreported.notice;
     Recurd__V1__Position applied = encode_position(call->loaded->workspace->applied);
     response.applied = &applied;
     return respond(call, &response);
@@ -191,7 +195,7 @@ static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *
         return false;
     if (*buffers->halted)
         halts_explain(workspace, program, *buffers->halted, &call->error);
-    return !*buffers->halted && respond_with_outputs(call, program, request->sequence);
+    return !*buffers->halted && respond_with_outputs(call, program, request);
 }
 
 static bool predict(struct call *call, const void *message)

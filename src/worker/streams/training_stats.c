@@ -73,12 +73,12 @@ static void write_notice(struct stats_collector *stats, const struct program *pr
         text_copy(notice, NOTICE_BYTES, stats->fallback);
 }
 
-void stats_begin_inference(struct runner *runner)
+bool stats_begin_inference(struct stats_collector *stats, const struct program *program)
 {
-    struct stats_collector *stats = &runner->loaded->stats;
-    const struct program *program = runner->plan->program;
-    if (program->fallback_reason && stats->program != program->serial)
+    bool is_new = program->fallback_reason && stats->program != program->serial;
+    if (is_new)
         write_notice(stats, program);
+    return is_new;
 }
 
 static void announce(struct stats_collector *stats, const char *text)

@@ -22,8 +22,9 @@ struct stats_collector {
 
 /* Before a step that trains. Returns whether it is time to read its gradient statistics. */
 bool stats_begin_step(struct runner *runner);
-/* For a step that does not train. It is not counted, but its client is told of a slow layer too. */
-void stats_begin_inference(struct runner *runner);
+/* For a step that does not train. It is not counted, but its client is told of a slow layer too.
+ * Returns whether there is a new notice. */
+bool stats_begin_inference(struct stats_collector *stats, const struct program *program);
 /* Once it has been applied, or a group with so many samples in each step. */
 void stats_end_steps(struct runner *runner, const struct step_buffers *buffers, uint32_t steps,
                      uint64_t samples);

@@ -53,8 +53,11 @@ def test_a_product_is_rounded_or_the_user_is_told(device, connection, policy, ca
 
 @pytest.mark.parametrize("call", ["fit", "evaluate", "predict", "predict_on_batch", "__call__"])
 def test_any_first_call_says_that_the_cpu_lacks_float16(make_daemon, call, capsys):
+    """Its weights are in the daemon already, so that a small batch needs no stream."""
     make_daemon().start().connect()
-    model = dense("mixed_float16")
+    model = dense("float32")
+    model.predict_on_batch(normal(1, 256))
+    model.layers[0].dtype_policy = "mixed_float16"
     model.compile("sgd", "mse")
     data = [normal(4, 256), normal(4, 192)][: 1 + (call in ("fit", "evaluate"))]
     for times in (1, 0):

@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 
 from recurd._arrays import converted_blocks
+from recurd._text import plain
 from recurd._transport import garbage, rollback
 from recurd._transport.connection import Connection
 from recurd._transport.definitions import Graphs, InitialValue, Variables
@@ -517,6 +518,8 @@ class Workspace:
             raise
         if not repeatable:
             self._applied, self._position_known = response.applied.sequence, True
+        if response.notice:
+            connection._say_once(response.notice, plain(response.notice))
         return [array_of(each) for each in response.outputs]
 
     def _attempt_prediction(

@@ -222,14 +222,16 @@ class PredictRequest(_message.Message):
     def __init__(self, workspace_id: _Optional[str] = ..., graph_id: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., sequence: _Optional[int] = ..., only_if_brief: bool = ..., model: _Optional[_Union[_model_pb2.ModelName, _Mapping]] = ...) -> None: ...
 
 class PredictResponse(_message.Message):
-    __slots__ = ["applied", "model_version", "outputs"]
+    __slots__ = ["applied", "model_version", "notice", "outputs"]
     APPLIED_FIELD_NUMBER: _ClassVar[int]
     MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     applied: _stream_pb2.Position
     model_version: int
+    notice: str
     outputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Tensor]
-    def __init__(self, outputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., applied: _Optional[_Union[_stream_pb2.Position, _Mapping]] = ..., model_version: _Optional[int] = ...) -> None: ...
+    def __init__(self, outputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., applied: _Optional[_Union[_stream_pb2.Position, _Mapping]] = ..., model_version: _Optional[int] = ..., notice: _Optional[str] = ...) -> None: ...
 
 class RenewLeaseRequest(_message.Message):
     __slots__ = ["workspace_id"]
