@@ -29,6 +29,7 @@ FRAMEWORKS = {
     "other-recurd": ("bench.keras_style", "OtherRecurd"),
     "pytorch": ("bench.pytorch", "PyTorch"),
     "recurd-torch-fit": ("bench.pytorch_front_end", "Fitting"),
+    "recurd-torch-prepared": ("bench.pytorch_front_end", "FittingPrepared"),
     "recurd-torch-loop": ("bench.pytorch_front_end", "Looping"),
     "pytorch-defaults": ("bench.pytorch", "PyTorchWithDefaults"),
     "keras-jax": ("bench.keras_style", "KerasOnJax"),

@@ -48,12 +48,14 @@ class _Loop(TorchTrainer):
 
 
 class _Fit(TorchTrainer):
-    """Each fit takes an ordinary module, and so sends its weights and fetches them."""
+    """Unless the module is prepared, each fit sends its weights and fetches them."""
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, is_prepared: bool = False) -> None:
         super().__init__(workload, "cpu")
         self._optimizer.param_groups[0]["eps"] = 1e-6
         self._net = _Net(workload, self._layers)
+        if is_prepared:
+            recurd.torch.prepare(self._net, self._optimizer)
 
     def fit(self, x: Array, y: Array, epochs: int = 1) -> float:
         functions = torch.nn.functional
@@ -82,3 +84,10 @@ class Fitting(Looping):
 
     def trainer(self, workload: Workload) -> TorchTrainer:
         return _Fit(workload)
+
+
+class FittingPrepared(Looping):
+    version = "recurd.torch.fit, prepared"
+
+    def trainer(self, workload: Workload) -> TorchTrainer:
+        return _Fit(workload, is_prepared=True)

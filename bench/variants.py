@@ -87,16 +87,18 @@ def tape_figures(device: str, repeats: int) -> list[Figure]:
 
 def pytorch_figures(device: str, names: list[str], repeats: int) -> list[Figure]:
     """recurd.torch: its `fit` against Keras's on recurd, and its loop against PyTorch's own."""
-    peers, figures = ["recurd-torch-fit", "recurd-torch-loop", "pytorch"], []
+    peers = ["recurd-torch-fit", "recurd-torch-prepared", "recurd-torch-loop", "pytorch"]
+    figures = []
     compared = compare(device, peers, {name: WORKLOADS[name] for name in names}, repeats)
     for name, results in compared.items():
         for each in results:
             if each.error or not (each.difference or 0) <= EPSILON_TOLERANCE:
                 cause = each.error or f"its numbers differ by {each.difference:.0e}"
                 raise ContenderError(f"{name}: {each.framework}: {cause}")
-        keras, fit, loop, alone = (statistics.median(each.step_seconds) for each in results)
+        keras, fit, prepared, loop, alone = (statistics.median(x.step_seconds) for x in results)
         for what, ours, theirs, most in (
             ("`recurd.torch.fit` over that of Keras's `fit`", fit, keras, 1.05),
+            ("that `fit` of a prepared module over that of Keras's", prepared, keras, 1.05),
             ("a loop with `prepare` over that of PyTorch alone", loop, alone, 1),
         ):
             detail = f"{ours * 1e3:.3g} ms against {theirs * 1e3:.3g} ms"

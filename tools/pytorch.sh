@@ -19,5 +19,5 @@ need_pytorch() {
 suite_pytorch() {
     need_pytorch
     build_quick_tests
-    run_pytest "$toolchain/pytorch/bin/python" slow tests/conformance/pytorch "$@"
+    run_pytest "$toolchain/pytorch/bin/python" quick tests/conformance/pytorch "$@"
 }

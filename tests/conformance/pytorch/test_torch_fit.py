@@ -155,7 +155,7 @@ def test_bad_data_is_named_and_leaves_the_module_ordinary():
     with pytest.raises(recurd.InvalidArgumentError, match=r"data\[0\]\[3, 2, 1\]"):
         recurd.torch.fit(net, MSE, optimizer, (x, y))
     with pytest.raises(recurd.UnsupportedError, match="Only this program"):
-        recurd.torch.submit(net, MSE, optimizer, [(y, y)], name="refused")
+        recurd.torch.submit(net, MSE, optimizer, iter([(y, y)]), name="refused")
 
 
 def test_free_axes_that_the_code_cannot_have_are_refused(tmp_path):

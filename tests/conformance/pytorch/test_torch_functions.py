@@ -64,6 +64,7 @@ F.pad(x, (1, 2, -1, 0), value=3), F.pad(x, (2, 1), "reflect"), F.pad(x, (0, 2), 
 torch.zeros_like(x), torch.ones_like(x, dtype=torch.long), torch.full_like(x, 2), x.new_ones(2)
 x.clone().detach()
 torch.as_tensor(x.data, dtype=torch.double), torch.tensor([x.data.sum(), y.data.sum()])
+torch._weight_norm(x, y[:, :1, :1]), ((x > -9).byte() * 200).sum(), (x > 0).byte()[0]
 F.layer_norm(x, (4, 6), y[0], y[1]), F.group_norm(x, 2, y[0, :, 0]), F.instance_norm(x)
 F.rms_norm(x, (6,), y[0, 0])
 F.conv1d(x, y[..., :3], y[:, 0, 0], 2, 1), F.conv1d(x[0], y[..., :3], padding="same")

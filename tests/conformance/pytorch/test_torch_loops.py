@@ -1,7 +1,9 @@
 """What training loops do beside the four usual lines. Each works as in PyTorch, or is refused."""
 
 import copy
+import gc
 import io
+import weakref
 
 import pytest
 import torch
@@ -232,9 +234,12 @@ def test_hooks():
     compare(program)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_weights_that_are_swapped_and_initialized():
     def program(net, optimizer, batches):
         torch.manual_seed(1)
+        net.head.reset_parameters()
+        nn.init.constant_(net.recurrent.bias_hh_l0[:3], 1)
         nn.init.orthogonal_(net.recurrent.weight_hh_l0)
         net.recurrent.bias_ih_l0.data[7:14].fill_(1)
         kept = net.head.weight.data
@@ -381,3 +386,45 @@ print(net.bias.item() < 0, "keras" in sys.modules)
 def test_a_loader_with_workers_prints_nothing_and_keras_is_not_imported(daemon):
     program = start_python(_WITH_WORKERS, RECURD_ADDRESS=daemon.address)
     assert program.communicate(timeout=120) == ("True False\n", "")
+
+
+def test_a_crash_that_loses_steps_is_reported_and_a_checkpoint_repairs_it(make_daemon):
+    daemon = make_daemon().start()
+    ours, theirs, data = CASES["lstm"].twins()
+    batches, saved = batches_of(data), copy.deepcopy(ours[0].state_dict())
+    with daemon.connect():
+        net, optimizer = recurd.torch.prepare(*ours)
+        train(net, MSE, optimizer, batches)
+        daemon.crash()
+        daemon.start()
+        with pytest.raises((recurd.AbortedError, recurd.NotFoundError)):
+            train(net, MSE, optimizer, batches)
+        net.load_state_dict(saved)
+        optimizer.load_state_dict(theirs[1].state_dict())
+        train(net, MSE, optimizer, batches)
+        train(theirs[0], MSE, theirs[1], batches)
+        assert_same_training(ours, theirs)
+
+
+def test_a_dropped_module_leaves_the_daemon(connection):
+    net, optimizer, batches = prepared_lstm()
+    train(net, MSE, optimizer, batches[:3])
+    workspace = weakref.ref(net.head.weight._handle.memory.place.variable.placement.workspace)
+    MSE(net(batches[0][0]), batches[0][1]).backward()
+    optimizer.step()
+    del net, optimizer
+    gc.collect()
+    assert workspace() is None
+
+
+def test_large_outputs_outlast_their_steps():
+    def program(net, optimizer, batches):
+        kept = []
+        for number, (x, y) in enumerate(batches * 2):
+            optimizer.zero_grad()
+            kept.append(net.recurrent(x.repeat(1, 40 + number % 3, 1))[0])
+            MSE(net.head(kept[-1][:, -1]), y).backward()
+            optimizer.step()
+        return [each.detach() for each in kept]
+
+    compare(program)

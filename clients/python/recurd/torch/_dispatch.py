@@ -41,6 +41,7 @@ _OTHER_NAMES = {
     "__ifloordiv__": "floor_divide_",
     "__imod__": "remainder_",
 }
+_CHECKS = {f"has_torch_function{each}" for each in ("", "_unary", "_variadic")}
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 # These need only what the tensor's own record in this process holds.
 _OF_THE_RECORD = {
@@ -94,7 +95,8 @@ def _handler_of(function: Any) -> _Handler:
     known = composites.keys() | lowerings.keys()
     # A method in Python may call its namesake in C++, which would come back here as itself.
     is_method = name in known and function is getattr(torch.Tensor, name, None)
-    if code and "handle_torch_function" in code.co_names and not is_method:
+    checks_itself = code and not function.__globals__.keys().isdisjoint(_CHECKS & {*code.co_names})
+    if checks_itself and not is_method:
         inner = _past_its_check(function)
         return lambda args, options: inner(*args, **options)
     if name not in known and name.removesuffix("_") in known:
@@ -105,8 +107,7 @@ def _handler_of(function: Any) -> _Handler:
 
 def _past_its_check(function: Any) -> Function:
     """A function in Python asks first whether a tensor overrides it. For this copy, none does."""
-    checks = (f"has_torch_function{each}" for each in ("", "_unary", "_variadic"))
-    names = function.__globals__ | dict.fromkeys(checks, lambda *_: False)
+    names = function.__globals__ | dict.fromkeys(_CHECKS, lambda *_: False)
     copy = types.FunctionType(
         function.__code__, names, None, function.__defaults__, function.__closure__
     )
@@ -157,6 +158,11 @@ def _in_place(compute: _Handler, lowering: Function | None, args: Any, options: 
     return target
 
 
+def _is_recorded(x: Any) -> bool:
+    """Whether PyTorch's graph has more of it than the copy that a function was given."""
+    return getattr(x, "grad_fn", None) is not None and "Clone" not in x.grad_fn.name()
+
+
 def _run_here(function: Any, args: Any, options: dict[str, Any], reason: str) -> Any:
     name = _name_of(function)
     if pending.is_tracing:
@@ -169,13 +175,13 @@ def _run_here(function: Any, args: Any, options: dict[str, Any], reason: str) ->
     args, options = tree_map_only(Remote, lambda x: copies[id(x)], (args, options))
     result = function(*args, **options)
     outputs = tree_leaves(args[0] if result is None else result)
-    if any(getattr(each, "grad_fn", None) for each in outputs):
+    if any(map(_is_recorded, outputs)):
         warn(f"`{name}` runs in this process, since {reason}. That makes each step slower.")
     for tensor, before in zip(tensors, fetched):
         after = copies[id(tensor)]
-        has_changed = after.grad_fn is not None and "Clone" not in after.grad_fn.name()
-        if has_changed or not torch.allclose(after, before, 0, 0, equal_nan=True):
-            copy_into(tensor, after)
+        if _is_recorded(after) or not torch.allclose(after, before, 0, 0, equal_nan=True):
+            with torch.set_grad_enabled(_is_recorded(after)):
+                copy_into(tensor, after)
         if result is after:
             return tensor
         if any(getattr(each, "_base", None) is after for each in outputs):

@@ -202,9 +202,9 @@ def submit(
     naming = submitting.Naming(checked_name(name), as_labels(params, tags))
     numbers, level = range(whole_number("epochs", epochs)), verbosity(verbose)
     sources = open_data(data, validation_data, batch_size, shuffle)
-    if other := next((each for each in sources if not each.arrays), None):
+    if other := next((each.name for each in sources if not each.arrays), None):
         raise UnsupportedError(
-            f"Only this program can make the batches of {other.name}, so a job cannot use it",
+            f"Only this program can make the batches of {other}, so a job cannot use it",
             "Give tensors, or a DataLoader of a TensorDataset that drops no samples; or use fit.",
         )
     table = _rates_by_epoch(scheduler, epochs) if scheduler else None

@@ -116,6 +116,12 @@ def _rms_norm(x: Tensor, shape: list[int], weight: Any = None, eps: float | None
     return _affine(x * ops.rsqrt(squares + (2**-23 if eps is None else eps)), weight, None)
 
 
+@lowers("_weight_norm")
+def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
+    others = [axis for axis in range(v.ndim) if axis != dim]
+    return ops.multiply(v, g * ops.rsqrt(ops.sum(ops.square(v), others, keepdims=True)))
+
+
 @lowers("group_norm")
 def _group_norm(
     x: Tensor, groups: int, weight: Any, bias: Any, eps: float, _: Any = None

@@ -13,7 +13,7 @@ from recurd.errors import UnsupportedError
 from recurd.torch import _steps
 from recurd.torch._layouts import inverse
 from recurd.torch._programs import stored_shape
-from recurd.torch._recording import host_value, ordinary
+from recurd.torch._recording import ordinary
 from recurd.torch._tensor import Remote, plain, stored_in, swap, with_handle
 from recurd.torch._values import Axes, Handle, Home, Place, Stored, kind_of
 
@@ -37,7 +37,7 @@ def new_stored(
 ) -> tuple[Stored, Callable[[], Remote]]:
     """It starts as the tensor is, or with zeros in its shape. The function makes tensors for it."""
     kind = kind_of(tensor.shape, tensor.dtype)
-    array: Any = None if is_zero else host_value(tensor).known
+    array: Any = None if is_zero else tensor.numpy(force=True)
     first = array.transpose(axes) if axes and not is_zero else array
     variable = Variable(first, stored_shape(kind, axes), kind.spec.dtype, False, name=name)
     stored = Stored(kind, Place(variable, axes, home))
@@ -113,7 +113,7 @@ def release(tensors: list[Any]) -> None:
     arrays = read_variables([each.place.variable for each in stores])
     for tensor, stored, array in zip(filter(stored_in, tensors), stores, arrays):
         axes = stored.place.axes
-        twin = ordinary((array.transpose(inverse(axes)) if axes else array).copy(), stored.kind)
+        twin = ordinary(array.transpose(inverse(axes)).copy() if axes else array, stored.kind)
         if kind := vars(tensor).pop("_parameter_class", None):
             del vars(tensor)["_is_param"]
             twin = torch.Tensor._make_subclass(kind, twin, stored.needs_gradient)

@@ -11,7 +11,7 @@ import torch
 
 from recurd._integers import converted
 from recurd._tracer.context import untraceable
-from recurd._tracer.tensor import Tensor, node_serials, placeholder
+from recurd._tracer.tensor import Tensor, in_order, node_serials, placeholder
 from recurd._tracer.trace import Trace
 from recurd.errors import Error
 from recurd.torch import _steps
@@ -34,6 +34,7 @@ _MAX_OPS = 1 << 14
 # Beyond this many of the daemon's operations, or of elements sent, pending results are computed.
 _MAX_NODES, _MAX_ELEMENTS = 1024, 1 << 20
 _PLAIN = {int, str, type(None), type(...), torch.dtype, torch.device, torch.memory_format, Op}
+_COUNTING = {"sum", "prod", "cumsum", "cumprod", "argmax", "argmin", "argsort", "top_k"}
 _USUAL_TYPES = {"float32": torch.float32, "int32": torch.int64, "bool": torch.bool}
 
 _ops: dict[Hashable, Op | str] = {}
@@ -138,16 +139,16 @@ def _new_op(key: tuple[Any, ...], function: Function | None, inputs: Sequence[Ki
     chosen = arguments(inputs)[1].get("dtype")
     types = [chosen] if chosen else [each.dtype for each in inputs]
     results = [found] if isinstance(found, Tensor) else found
-    op.outputs = [kind_of(torch.Size(each.shape), _widest(each.dtype, types)) for each in results]
+    used = {each.operation for each in in_order(x.node for x in results)}
+    is_wide = not chosen and not used.isdisjoint(_COUNTING)
+    op.outputs = [kind_of(torch.Size(x.shape), _widest(x.dtype, types, is_wide)) for x in results]
     return op
 
 
-def _widest(storage: str, types: Sequence[Any]) -> Any:
-    """Whole numbers become int64, unless they all had one type. So does a sum of bytes."""
-    alike = {each for each in types if storage_of(each) == storage}
-    if storage == "float32" or len(types) == 1:
-        return max(alike, key=lambda each: each.itemsize, default=_USUAL_TYPES[storage])
-    return _USUAL_TYPES[storage]
+def _widest(storage: str, types: Sequence[Any], counts: bool) -> Any:
+    """Sums of whole numbers and positions are int64, whatever they come from."""
+    alike = [x for x in types if storage_of(x) == storage and not (counts and storage == "int32")]
+    return max(alike, key=lambda each: each.itemsize, default=_USUAL_TYPES[storage])
 
 
 def record(

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from recurd._tracer.graph import Graph
-from recurd._tracer.variable import Variable
 from recurd.errors import InvalidArgumentError, UnsupportedError
 from recurd.torch._modules import home_of, new_stored, parameters_of
 from recurd.torch._optimizers import Stepper, settings_of
@@ -57,15 +56,18 @@ class Training:
         self.names = ["loss", *self.metrics]
         self._home = home_of(self.net, self.optimizer)
         self.first_count = int(torch.randint(2**30, ()))
-        self.count = self._scalar("count", torch.tensor(self.first_count))
-        self._rates = [
-            self._scalar("rate", torch.tensor(float(x["lr"]))) for x in self.optimizer.param_groups
-        ]
+        self.count = self._scalar("count", self.first_count)
+        self.send_rates()
         # Gives each group's learning rate in a trace.
         self.rates: Callable[[], list[Any]] = self._rates.copy
 
-    def _scalar(self, name: str, value: Any) -> Any:
-        return new_stored(name, value, None, self._home)[1]()
+    def _scalar(self, name: str, value: float) -> Any:
+        scalars = self._home.scalars
+        if name not in scalars:
+            scalars[name] = new_stored(name, torch.tensor(value), None, self._home)[1]()
+        else:
+            scalars[name]._handle.memory.place.variable.assign(value)
+        return scalars[name]
 
     def _declared_rows(self) -> None: ...
 
@@ -78,9 +80,8 @@ class Training:
         return [settings_of(each) | {"lr": None} for each in self.optimizer.param_groups]
 
     def send_rates(self) -> None:
-        for rate, group in zip(self._rates, self.optimizer.param_groups, strict=True):
-            variable: Variable = stored_in(rate).place.variable  # type: ignore[union-attr]
-            variable.assign(float(group["lr"]))
+        groups = enumerate(self.optimizer.param_groups)
+        self._rates = [self._scalar(f"rate/{place}", float(each["lr"])) for place, each in groups]
 
     def step(self, batch: Sequence[Any], trains: bool) -> list[Any]:
         """The loss and the metrics."""

@@ -92,6 +92,8 @@ class Home:
 
     def __init__(self) -> None:
         self.plans: OrderedDict[Hashable, Any] = OrderedDict()
+        # The count and the rates of `fit`. Later fits use them too, and so the same graphs.
+        self.scalars: dict[str, Any] = {}
         # By shape and type: each variable, and what tells whether its value is still wanted.
         self.slots: dict[Hashable, dict[Variable, Callable[[], object]]] = {}
 
