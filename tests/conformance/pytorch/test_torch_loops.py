@@ -107,6 +107,18 @@ def test_updates_by_hand_with_a_carried_state_and_changing_lengths():
     compare(program)
 
 
+def test_weights_that_decay_by_hand_before_two_steps():
+    def program(net, optimizer, batches):
+        def decay():
+            for each in net.parameters():
+                each.data.mul_(0.9)
+            optimizer.step()
+
+        return train(net, MSE, optimizer, batches, decay)
+
+    compare(program)
+
+
 def test_a_state_that_is_not_detached_is_refused():
     net, optimizer, batches = prepared_lstm()
     state = None

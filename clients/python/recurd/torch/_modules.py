@@ -113,7 +113,9 @@ def release(tensors: list[Any]) -> None:
     arrays = read_variables([each.place.variable for each in stores])
     for tensor, stored, array in zip(filter(stored_in, tensors), stores, arrays):
         axes = stored.place.axes
-        twin = ordinary(array.transpose(inverse(axes)).copy() if axes else array, stored.kind)
+        array = array.transpose(inverse(axes)) if axes else array
+        # Several tensors may have stood for one count of steps.
+        twin = ordinary(array.copy() if axes or stored.users else array, stored.kind)
         if kind := vars(tensor).pop("_parameter_class", None):
             del vars(tensor)["_is_param"]
             twin = torch.Tensor._make_subclass(kind, twin, stored.needs_gradient)

@@ -208,8 +208,8 @@ class Stepper:
         for count, parameters in by_count.items():
             stores = [_stores(self.optimizer, each, names) for each in parameters]
             counter = None if count is None else _counter(count, parameters, states, stores[0][0])
-            rows = [[p.grad, *(each.value for each in own)] for p, own in zip(parameters, stores)]
-            given = kind, names, rows, counter and counter.value
+            rows = [[p.grad, p, *(states[p][name] for name in names)] for p in parameters]
+            given = kind, names, rows, counter and states[parameters[0]]["step"]
             values = record(_updated, given, settings, tracks=True)[1]
             for stored, value in zip([*(x for own in stores for x in own), counter], values):
                 value.kind, value.sources = stored.kind, 0  # type: ignore[union-attr]

@@ -180,7 +180,9 @@ def record(
         op = _ops[whole] = _new_op(whole, function, [each.kind for each in inputs])
     if isinstance(op, str):
         raise NotOnDaemonError(op)
-    if _had_to_run(op, inputs, follows and bool(sources & UNWRITTEN), are_known):
+    # A caller that says whether it tracks may hold values that a step would leave behind.
+    needs_update = follows and bool(sources & UNWRITTEN)
+    if (needs_update or tracks is None) and _had_to_run(op, inputs, needs_update, are_known):
         return record(lowering, args, options, function, tracks)
     if are_known and op.function and not (follows and has_graph) and not pending.is_tracing:
         return op, _computed_here(op, inputs)
