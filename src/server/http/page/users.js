@@ -34,10 +34,10 @@ export async function refreshUsers(deviceCount) {
   const now = performance.now() / 1000;
   if (now - readAt < REFRESH_SECONDS) return;
   const users = await callForAll("GetUsage", "users", { days: 1 });
-  for (const user of users) {
-    const seconds = Math.max(user.device_seconds - earlier.get(user.user), 0);
-    user.share = Math.min(seconds / (now - readAt) / deviceCount, 1);
-  }
+  const gain = (user) => Math.max(user.device_seconds - earlier.get(user.user), 0);
+  // Time is reported when a step ends, so the users' gains may add up to more than the clock's.
+  const total = users.reduce((sum, user) => sum + (gain(user) || 0), 0);
+  for (const user of users) user.share = gain(user) / Math.max((now - readAt) * deviceCount, total);
   earlier = new Map(users.map((user) => [user.user, user.device_seconds]));
   readAt = now;
   users.sort((a, b) => b.jobs.used - a.jobs.used || b.device_seconds - a.device_seconds);
