@@ -78,12 +78,15 @@ static bool can_pair(const struct backend *backend, const struct instruction *fi
     return is_pairable(first) && is_pairable(second);
 }
 
-/* In reverse, since neither may depend on the other. */
-static bool execute_pair(struct backend *backend, const struct located_instruction both[2],
-                         struct error *error)
+/* In reverse, since none may depend on another. */
+static bool execute_together(struct backend *backend, const struct located_instruction *located,
+                             int count, struct error *error)
 {
-    return execute(backend, both[1].instruction, both[1].operands, both[1].scratch, error) &&
-           execute(backend, both[0].instruction, both[0].operands, both[0].scratch, error);
+    bool ok = true;
+    for (int i = count - 1; ok && i >= 0; i--)
+        ok = execute(backend, located[i].instruction, located[i].operands, located[i].scratch,
+                     error);
+    return ok;
 }
 
 static bool download(struct backend *backend, void *to, struct span from, size_t bytes,
@@ -98,7 +101,7 @@ void guard_backend(struct backend *cpu)
     plain = *cpu;
     cpu->execute = execute;
     cpu->can_pair = can_pair;
-    cpu->execute_pair = execute_pair;
+    cpu->execute_together = execute_together;
     cpu->download = download;
 }
 
