@@ -6,6 +6,7 @@ suite_viewers() {
     need_python viewers client test viewers
     need_conda browser
     build_with_tests
-    RECURD_BROWSER_DIR=$toolchain/browser unshare --map-root-user --net \
+    RECURD_BROWSER_DIR=$toolchain/browser RECURD_FAKE_CUDA_DIR=$PWD/build/fake-cuda \
+        unshare --map-root-user --net \
         "$toolchain/python-viewers/bin/python" -m pytest tests/system/viewers "$@"
 }

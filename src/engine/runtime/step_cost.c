@@ -22,8 +22,9 @@ size_t estimate_nodes(const struct program *program)
     size_t nodes = program->output_count;
     for (const struct instruction *at = program->first; at != program->first_for_stats;
          at = at->next)
-        nodes += (backend->graphs.estimate_nodes ? backend->graphs.estimate_nodes(backend, at) : 1) *
-                 (size_t)loop_repeats(at->loop);
+        nodes +=
+            (backend->graphs.estimate_nodes ? backend->graphs.estimate_nodes(backend, at) : 1) *
+            (size_t)loop_repeats(at->loop);
     return nodes;
 }
 

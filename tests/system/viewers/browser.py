@@ -130,6 +130,19 @@ class Browser(contextlib.AbstractContextManager):
 
         wait_until(has_clicked, f"{selector} stays long enough to be clicked")
 
+    def drag(self, selector, start, end):
+        """Between two shares of the element's width. If they are equal, it only points there."""
+        element = self.driver.find_element(By.CSS_SELECTOR, selector)
+        self.run("arguments[0].scrollIntoView({block: 'center'})", element)
+        first, last = (round((share - 0.5) * element.rect["width"]) for share in (start, end))
+        actions = webdriver.ActionChains(self.driver).move_to_element_with_offset(element, first, 0)
+        if first != last:
+            actions.click_and_hold().move_to_element_with_offset(element, last, 0).release()
+        actions.perform()
+
+    def double_click(self):
+        webdriver.ActionChains(self.driver).double_click().perform()
+
     def type(self, selector, text):
         field = self.driver.find_element(By.CSS_SELECTOR, selector)
         field.clear()

@@ -70,6 +70,19 @@ def test_without_a_token_it_reads_only_the_metrics(lab, browser):
     }
 
 
+def test_a_gpu_has_its_whole_cards_figures_and_says_when_it_is_drained(make_lab, browser):
+    lab = make_lab(*HTTP_FLAGS, device="fake_cuda")
+    WireJob(lab.wire("user-a"), "on-the-card").wait_for("RUNNING")
+    open_as(browser, lab, "user-a")
+    browser.wait_for("#devices", "The whole card is")
+    device = lab.admin.call("GetStatus").devices[0]
+    assert browser.texts("#devices h3") == ["Host memory", f"{device.name} {device.description}"]
+    assert re.search(r"is \d+% busy, and holds [\d.]+ .iB of [\d.]+ .iB", browser.text("#devices"))
+    lab.admin.call("DrainDevice")
+    browser.wait_for("#devices", "drained")
+    browser.wait_for("#queue", "An admin has drained the device")
+
+
 def test_a_wrong_token_is_refused_and_forgotten(lab, browser):
     browser.open(url_of(lab))
     browser.sign_in("not a tökén")
@@ -233,6 +246,14 @@ def test_a_comparison_has_the_jobs_own_figures(lab, browser):
     browser.click("#score option[value=mae]")
     legend = [f"{name} {last}" for name, last in zip(histories, rows["last mae"], strict=True)]
     wait_until(lambda: browser.texts("#comparison .readout > span")[:2] == legend, "it plots mae")
+    epoch_pointed_at = lambda: int(browser.texts("#comparison .readout > span")[-1].split()[1])  # noqa: E731
+    browser.drag("#comparison .u-over", 0.1, 0.3)
+    browser.click("#jobs [data-order=Name]")  # which draws the page again
+    browser.drag("#comparison .u-over", 0.9, 0.9)
+    assert 150 < epoch_pointed_at() < 185
+    browser.double_click()
+    browser.drag("#comparison .u-over", 0.8, 0.8)
+    assert 460 < epoch_pointed_at() < 500
     browser.click("#clear")
     assert browser.text("#comparison") == ""
 
