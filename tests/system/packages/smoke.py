@@ -15,7 +15,7 @@ import time
 
 import numpy as np
 
-OPTIONAL = ("IPython", "matplotlib", "onnx", "ray")
+OPTIONAL = ("IPython", "matplotlib", "onnx", "ray", "torch")
 TENSORFLOW = sys.argv[1] if len(sys.argv) > 1 else None
 if TENSORFLOW == "before":
     importlib.import_module("tensorflow")

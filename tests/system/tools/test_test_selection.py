@@ -9,7 +9,7 @@ from harness import ROOT
 # Each has a suite of its own, in tools/test.sh or tools/deploy.sh, or is run by ./dev installs.
 OWN_SUITES = {
     f"system/{name}" for name in ("deploy", "fuzz", "image", "packages/slow", "ray", "soak")
-}
+} | {"conformance/pytorch"}
 
 
 def collected(*options):

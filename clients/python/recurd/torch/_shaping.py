@@ -15,6 +15,7 @@ import torch
 from recurd import _ops as ops
 from recurd._ops._core import one_axis
 from recurd._tracer.tensor import Tensor
+from recurd.errors import BadIndexError
 from recurd.torch._conversions import alias
 from recurd.torch._layouts import (
     Row,
@@ -142,8 +143,9 @@ views.update([take_row, ops.slice_axis])
 @composes("select")
 def _select(x: Any, dim: int, index: int, keeps: bool = False) -> Any:
     if not -x.size(dim) <= index < x.size(dim):
-        raise IndexError(
-            f"index {index} is out of bounds for dimension {dim} with size {x.size(dim)}"
+        raise BadIndexError(
+            f"Index {index} is out of bounds for dimension {dim} with size {x.size(dim)}",
+            "Check the index.",
         )
     return apply(take_row, _row_here, (x, dim % x.dim(), index, keeps), {})
 
@@ -314,7 +316,9 @@ def _parts(x: Any, key: Any) -> list[Any]:
             parts.append(each)
     left = x.dim() - sum(each is not None and each is not ... for each in parts)
     if left < 0:
-        raise IndexError(f"too many indices for tensor of dimension {x.dim()}")
+        raise BadIndexError(
+            f"Too many indices for tensor of dimension {x.dim()}", "Check the index."
+        )
     return [x for each in parts for x in ([slice(None)] * left if each is ... else [each])]
 
 
@@ -328,7 +332,10 @@ def _indexed(x: Any, key: Any) -> tuple[Any, list[int], list[Any]]:
         if part is None or isinstance(part, slice):
             x = x.unsqueeze(axis) if part is None else _slice(x, axis, part)
         elif isinstance(part, tuple) and part[0] != x.size(axis):
-            raise IndexError(f"a mask of length {part[0]} indexes an axis of length {x.size(axis)}")
+            raise BadIndexError(
+                f"A mask of length {part[0]} indexes an axis of length {x.size(axis)}",
+                "Check the index.",
+            )
         else:
             axes.append(axis)
             indices.append(part[1] if isinstance(part, tuple) else part)
