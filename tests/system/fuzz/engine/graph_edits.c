@@ -338,9 +338,30 @@ static char *grow_by_a_gradient(struct editor *e, char *x)
     return gradient;
 }
 
+/* Layers that follow one another, as the passes look for them. */
+static char *grow_by_layers(struct editor *e, char *x)
+{
+    if (e->part != &e->top)
+        return grow_by_arithmetic(e, x);
+    int32_t units = 2, gates = PICK(e, int32_t, 1, 3, 4);
+    x = draw(e, 2) ? x : add_input(e, SHAPE(3, 2, units));
+    for (size_t layers = 1 + draw(e, 3); layers > 0; layers--) {
+        if (draw(e, 4) == 0) {
+            Node *joined = add_node(e, "concatenate", NAMES(x, add_node(e, "tanh", NAMES(x))->name));
+            x = set_number(e, joined, "axis", -1)->name;
+            x = add_node(e, "dense", NAMES(x, add_input(e, SHAPE(2 * units, units))))->name;
+            continue;
+        }
+        char *kernel = add_input(e, SHAPE(units, gates * units));
+        const char *operation = gates == 1 ? "simple_rnn" : gates == 3 ? "gru" : "lstm";
+        x = add_node(e, operation, NAMES(x, kernel, kernel))->name;
+    }
+    return draw(e, 2) ? x : grow_by_a_gradient(e, x);
+}
+
 static char *(*const growths[])(struct editor *, char *) = {
     grow_by_any_operation, grow_by_any_operation, grow_by_arithmetic, grow_by_a_case,
-    grow_by_a_case,        grow_by_a_length,      grow_by_a_gradient, grow_by_a_gradient};
+    grow_by_a_case,        grow_by_a_length,      grow_by_a_gradient, grow_by_a_gradient, grow_by_layers};
 
 /* Each of the rest is an edit. `at` is a node's position, if there is any node. */
 

@@ -64,28 +64,29 @@ static bool execute(struct backend *backend, const struct instruction *instructi
     return ok;
 }
 
-static bool is_pairable(const struct instruction *instruction)
+static bool is_joinable(const struct instruction *instruction)
 {
     return instruction->kind == INSTRUCTION_RECURRENT || instruction->kind == INSTRUCTION_MATMUL ||
            instruction->kind == INSTRUCTION_RECURRENT_GRADIENT;
 }
 
-/* The CPU pairs only large recurrent layers, which no trial runs. */
-static bool can_pair(const struct backend *backend, const struct instruction *first,
+/* The CPU pairs only large recurrent layers, which no trial runs, and stacks none. */
+static bool can_join(const struct backend *backend, const struct instruction *first,
                      const struct instruction *second)
 {
     (void)backend;
-    return is_pairable(first) && is_pairable(second);
+    return is_joinable(first) && is_joinable(second);
 }
 
-/* In reverse, since none may depend on another. */
+/* Products are never stacked, so none of them may depend on another, and they run in reverse. */
 static bool execute_together(struct backend *backend, const struct located_instruction *located,
                              int count, struct error *error)
 {
-    bool ok = true;
-    for (int i = count - 1; ok && i >= 0; i--)
-        ok = execute(backend, located[i].instruction, located[i].operands, located[i].scratch,
-                     error);
+    bool ok = true, reverses = located->instruction->kind == INSTRUCTION_MATMUL;
+    for (int i = 0; ok && i < count; i++) {
+        const struct located_instruction *each = &located[reverses ? count - 1 - i : i];
+        ok = execute(backend, each->instruction, each->operands, each->scratch, error);
+    }
     return ok;
 }
 
@@ -100,7 +101,7 @@ void guard_backend(struct backend *cpu)
 {
     plain = *cpu;
     cpu->execute = execute;
-    cpu->can_pair = can_pair;
+    cpu->can_pair = cpu->can_stack = can_join;
     cpu->execute_together = execute_together;
     cpu->download = download;
 }
