@@ -9,6 +9,7 @@ from conversations import Player
 from recurd.v1.graph_pb2 import Graph
 from recurd.v1.service_pb2 import EstimateMemoryRequest
 from recurd.v1.stream_pb2 import Command
+from snapshots import Snapshot
 
 MAX_TRIAL_BYTES = 2000
 WAYS = 5  # see engine/trial.h
@@ -123,12 +124,16 @@ def describe_graph_trial(trial):
 
 
 def snapshot_trial(wire, state_dir, calls):
-    """The workspace that the calls leave."""
+    """The workspace that the calls leave, with every optional part."""
     player = Player(wire)
     for call in calls:
         player.play(call)
     made = player.ids[next(call.made for call in calls if call.method == "CreateWorkspace")]
     wire.run(made, Command(snapshot={}))
-    data = (state_dir / "workspaces" / f"{made}.safetensors").read_bytes()
+    snapshot = Snapshot.read(state_dir / "workspaces" / f"{made}.safetensors")
+    snapshot.header["__metadata__"]["splits"] = "1:2:4 2:3:1"
+    for name in ("__note__", "__results__"):
+        snapshot.header[name], snapshot.contents[name] = {"dtype": "U8", "shape": [2]}, b"\x08\x01"
+    data = snapshot.pack()
     end = 8 + struct.unpack_from("<Q", data)[0]
     return data[8:end] + b"\0" + data[end:]

@@ -347,7 +347,8 @@ static char *grow_by_layers(struct editor *e, char *x)
     x = draw(e, 2) ? x : add_input(e, SHAPE(3, 2, units));
     for (size_t layers = 1 + draw(e, 3); layers > 0; layers--) {
         if (draw(e, 4) == 0) {
-            Node *joined = add_node(e, "concatenate", NAMES(x, add_node(e, "tanh", NAMES(x))->name));
+            Node *joined =
+                add_node(e, "concatenate", NAMES(x, add_node(e, "tanh", NAMES(x))->name));
             x = set_number(e, joined, "axis", -1)->name;
             x = add_node(e, "dense", NAMES(x, add_input(e, SHAPE(2 * units, units))))->name;
             continue;
@@ -360,8 +361,9 @@ static char *grow_by_layers(struct editor *e, char *x)
 }
 
 static char *(*const growths[])(struct editor *, char *) = {
-    grow_by_any_operation, grow_by_any_operation, grow_by_arithmetic, grow_by_a_case,
-    grow_by_a_case,        grow_by_a_length,      grow_by_a_gradient, grow_by_a_gradient, grow_by_layers};
+    grow_by_any_operation, grow_by_any_operation, grow_by_arithmetic,
+    grow_by_a_case,        grow_by_a_case,        grow_by_a_length,
+    grow_by_a_gradient,    grow_by_a_gradient,    grow_by_layers};
 
 /* Each of the rest is an edit. `at` is a node's position, if there is any node. */
 

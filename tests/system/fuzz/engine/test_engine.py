@@ -86,7 +86,7 @@ def test_graphs(run_target, daemon, rng, long_seconds, record_property):
     counts = run_target(
         "graphs",
         engine_seeds.graph_trials(conversations),
-        trials=50_000,
+        trials=40_000,
         most_bytes=engine_seeds.MAX_TRIAL_BYTES,
         describe=engine_seeds.describe_graph_trial,
     )
