@@ -98,7 +98,7 @@ static bool set_field(ProtobufCMessage *message, struct http_parameter parameter
                    FAIL(error, ERROR_INVALID,
                         "Give UTF-8, a whole number, or true or false, as its type asks.",
                         "The field %s cannot have that value", field->name);
-        ProtobufCMessage **inner = member;
+        ProtobufCMessage **inner = (ProtobufCMessage **)member;
         message = *inner = *inner ? *inner : new_message(field->descriptor, pool, error);
         if (!message)
             return false;

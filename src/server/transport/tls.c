@@ -101,7 +101,7 @@ SSL_CTX *tls_load(const struct tls_files *files, struct error *error)
 SSL *tls_new_session(SSL_CTX *context, const char *protocol)
 {
     SSL *session = SSL_new(context);
-    if (session && SSL_set_app_data(session, (void *)protocol))
+    if (session && SSL_set_app_data(session, protocol))
         return session;
     SSL_free(session);
     return NULL;

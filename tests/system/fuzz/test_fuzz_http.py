@@ -40,7 +40,7 @@ def test_http(fuzz, make_rig, rng, tmp_path):
     job.wait_for("FINISHED")
     secret, tls = rig.wire.call("CreateToken", is_admin=True).secret, trusting(tmp_path)
     host, port = http_address(rig.daemon).split(":")
-    headers = f" HTTP/1.1\r\nHost: a\r\nConnection: keep-alive\r\n"
+    headers = " HTTP/1.1\r\nHost: a\r\nConnection: keep-alive\r\n"
     headers += f"Authorization: Bearer {secret}\r\n\r\n"
     seeds = [
         f"GET {x.format(workspace=job.learner.id, user=rig.user)}{headers}".encode() for x in PATHS
