@@ -6,10 +6,10 @@ import sys
 
 from harness import ROOT
 
-# Each has a suite of its own, in tools/test.sh or tools/deploy.sh, or is run by ./dev installs.
+# Each has a suite of its own, in one of the scripts in tools/, or is run by ./dev installs.
 OWN_SUITES = {
     f"system/{name}" for name in ("deploy", "fuzz", "image", "packages/slow", "ray", "soak")
-} | {"conformance/pytorch"}
+} | {"conformance/pytorch", "system/fuzz/engine", "system/viewers"}
 
 
 def collected(*options):
