@@ -93,7 +93,7 @@ static void measure(struct size s, bool is_timed)
     struct gpu_product p = {s.rows,
                             s.columns,
                             s.depth,
-                            random_matrix(s.rows, s.depth, s.transposes_left),
+                            .left = random_matrix(s.rows, s.depth, s.transposes_left),
                             random_matrix(s.depth, s.columns, s.transposes_right),
                             .out = random_matrix(s.rows, s.columns, false)};
     size_t count = (size_t)s.rows * s.columns;

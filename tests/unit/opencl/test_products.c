@@ -63,8 +63,8 @@ static void check_product(int32_t rows, int32_t columns, int32_t depth, unsigned
     struct error error;
     struct backend *backend = &cl->backend;
     struct gpu_queue queue = opencl_queue(cl, &error);
-    struct gpu_product product = {rows,      columns, depth,        left.gpu,
-                                  right.gpu, out.gpu, products - 1, {0}};
+    struct gpu_product product = {rows,     columns,   depth,         products - 1,
+                                  left.gpu, right.gpu, .out = out.gpu};
     product.bias = has_bias ? bias.gpu.span : product.bias;
     assert_succeeds(queue_product(&queue, product) &&
                     backend->download(backend, out.floats, (struct span){out.gpu.span.buffer, 0},

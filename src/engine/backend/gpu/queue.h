@@ -36,9 +36,8 @@ struct gpu_matrix {
 
 /* out[rows, columns] = left[rows, depth] right[depth, columns], and then `repeats` more. */
 struct gpu_product {
-    int32_t rows, columns, depth;
+    int32_t rows, columns, depth, repeats;
     struct gpu_matrix left, right, out;
-    int32_t repeats;
     struct span bias; /* added to each row; only for one product with a dense output */
 };
 

@@ -114,7 +114,8 @@ static bool multiply(const struct pass *pass, int32_t rows, int32_t columns, int
                      struct gpu_matrix left, struct gpu_matrix right, struct gpu_matrix out)
 {
     struct product_list *list = pass->products;
-    list->all[list->count++] = (struct gpu_product){rows, columns, depth, left, right, .out = out};
+    list->all[list->count++] =
+        (struct gpu_product){rows, columns, depth, 0, left, right, .out = out};
     return list->count < (int)COUNT_OF(list->all) || flush_products(pass);
 }
 
