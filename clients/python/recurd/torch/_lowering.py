@@ -121,8 +121,13 @@ class Lowering:
             while later and later[-1] <= at:
                 later.pop()
             periods = [x - at for x in later[: -_MAX_RECURRENCES - 1 : -1]]
-            loops = (self._find(at, x) for x in periods if len(later) >= MIN_ROUNDS - 1)
-            if loop := max(filter(None, loops), key=lambda x: x.period * x.rounds, default=None):
+            loops: list[_Loop] = []
+            for period in periods if len(later) >= MIN_ROUNDS - 1 else ():
+                # Where a shorter body has already repeated so far, this one is several of those.
+                is_covered = any(x.period * x.rounds >= MIN_ROUNDS * period for x in loops)
+                if not is_covered and (found := self._find(at, period)):
+                    loops.append(found)
+            if loop := max(loops, key=lambda x: x.period * x.rounds, default=None):
                 self._scan(loop, wanted)
                 at += loop.period * loop.rounds
             else:

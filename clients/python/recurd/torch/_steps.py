@@ -111,7 +111,9 @@ def settle_gradients(reads: int) -> None:
 
 def settle_results(reads: int) -> None:
     """Computes what no gradient will pass, so that a loop which reads nothing has bounded steps."""
-    values = [each.value for each in _alive(pending.handles) if each.value.reads & reads]
+    handles = _alive(pending.handles)
+    pending.handles = list(map(weakref.ref, handles))
+    values = [each.value for each in handles if each.value.reads & reads]
     if ready := [x for x in values if x.is_pending and not (x.sources or x.reads & FROM_GRADIENT)]:
         _run((), ready, _writes_beside(reads))
     pending.first, pending.nodes, pending.elements = None, 0, 0
