@@ -100,7 +100,7 @@ def mixed_precision():
 
 def large_model():
     """A few of these fill the budget, so that others are parked or wait."""
-    model = compiled(lambda: [LSTM(6), Dense(1200), Dense(1200)])
+    model = compiled(lambda: [LSTM(6), Dense(1800), Dense(1800)])
     model.fit(*DATA, **FIT | {"batch_size": 64})
     return model.get_weights()
 

@@ -23,6 +23,7 @@ static struct backend *cpu;
 static int descriptor;
 static char path[32];
 static unsigned long accepted;
+static struct file latest_accepted; /* which most edits go on from */
 
 static void print_counts(void)
 {
@@ -58,6 +59,8 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t bytes, size_t capacity, uns
                                           "[]",
                                           "9223372036854775807",
                                           "18446744073709551616"};
+    if (accepted > 0 && latest_accepted.bytes <= capacity && rand_r(&seed) % 4 > 0)
+        memcpy(data, latest_accepted.data, bytes = latest_accepted.bytes);
     size_t at = bytes > 0 ? (size_t)rand_r(&seed) % bytes : 0, end;
     int choice = bytes > 0 ? rand_r(&seed) % 3 : 0;
     if (choice == 0)
@@ -135,6 +138,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     store(&second);
     REQUIRE(first.bytes == second.bytes && memcmp(first.data, second.data, first.bytes) == 0,
             "reading and writing change it");
+    memcpy(latest_accepted.data, data, latest_accepted.bytes = bytes);
     accepted++;
     return 0;
 }

@@ -95,7 +95,7 @@ def test_graphs(run_target, daemon, rng, long_seconds, record_property):
     assert counts["compared"] > counts["number_of_executed_units"] / 5
 
 
-def test_snapshots(run_target, daemon, wire):
+def test_snapshots(run_target, daemon, wire, record_property):
     def up_to_a_snapshot(tour):
         calls = seeds.record_tour(daemon, seeds.TOURS[tour])
         return [each for each in calls if each.method.startswith(("Create", "Train"))]
@@ -105,4 +105,5 @@ def test_snapshots(run_target, daemon, wire):
         for tour in ("workspace", "loop")
     ]
     counts = run_target("snapshots", first_trials, trials=10_000, most_bytes=8000)
+    record_property("measurement", ["snapshots", "Accepted", str(counts["accepted"]), ""])
     assert counts["accepted"] > 100
