@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -109,7 +110,7 @@ class Crowd(contextlib.AbstractContextManager):
         self._restart(self.daemon.stop, "servers stopped")
 
     def cancel_fits(self, user):
-        """A workspace may be parked or deleted before it is cancelled."""
+        """A workspace may have no fit yet, or be parked or deleted before it is cancelled."""
         listed = self.lab.admin.call("ListWorkspaces").workspaces
         for each in (each for each in listed if each.owner == user and not each.is_parked):
             words = ("cancel", "--fit", each.id, "--reason", soak_tasks.REASON)
@@ -117,7 +118,7 @@ class Crowd(contextlib.AbstractContextManager):
                 text(*words, RECURD_ADDRESS=self.daemon.address)
                 self.events["fits cancelled"] += 1
             except AssertionError as failure:
-                assert "No workspace in memory" in str(failure)
+                assert re.search("No workspace in memory|Nothing has run on", str(failure))
 
     def look_at_the_page(self, user):
         def get(path):
