@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 
 from harness import ROOT, TIMEOUT_SECONDS, binary
+from wire import Adder, Wire
 
+ENDLESS_JOB = 'model.submit(x, x.mean(axis=1), epochs=100_000, name="sweep")\n'
 PACKAGED = ROOT / "deploy/systemd"
 
 
@@ -78,6 +80,10 @@ def follow_lab_page(blocks, make_daemon):
         if "purge" in block:
             moved_notebook = re.sub(r":\d+\"", f':{lab.port}"', notebook)
             assert "Epoch 3/3" in lab.run(sys.executable, "-c", moved_notebook)
+        if "recurd hold" in block:
+            lab.run(sys.executable, "-c", notebook + ENDLESS_JOB)
+            with Wire(lab.daemon.address) as wire:
+                block = block.replace("3fa2c1", Adder(wire).id[-6:])
         if language == "sh":
             said |= {line.partition(" --")[0]: lab.type(line) for line in block.splitlines()}
         elif language == "ini":
@@ -87,5 +93,6 @@ def follow_lab_page(blocks, make_daemon):
             if "fit(" in block:
                 assert "Epoch 3/3" in lab.run(sys.executable, "-c", notebook)
     assert re.search("user-a .*/200", said["sudo recurd usage"])
+    assert "held" in said["sudo recurd hold sweep"] and "stops" in said["sudo recurd cancel"]
     assert "laptop" in said["sudo recurd token list"]
     assert "Tokens revoked: 1" in said["sudo recurd purge user-a"]

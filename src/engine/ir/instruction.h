@@ -131,7 +131,8 @@ struct instruction {
 
     /* Set by the back end's `prepare`. */
     struct block scratch;
-    struct block *kept; /* optional; lasts from step to step, and instructions may share it */
+    struct block *kept;    /* optional; lasts from step to step, and instructions may share it */
+    struct block own_kept; /* what that points to, unless the back end has another place for it */
     void *prepared;
     size_t prepared_bytes; /* host memory behind `prepared` that grows with the shape */
 

@@ -168,7 +168,10 @@ static bool fill_kept(struct backend *backend, const void *arguments, struct err
     while (ok && cursor.at) {
         struct located_instruction located[MAX_TOGETHER];
         int count = take_next(&cursor, located);
-        ok = !located->instruction->kept || backend->fill_kept(backend, located, count, error);
+        bool keeps = false;
+        for (int i = 0; i < count; i++)
+            keeps |= located[i].instruction->kept != NULL;
+        ok = !keeps || backend->fill_kept(backend, located, count, error);
     }
     return ok;
 }

@@ -52,7 +52,7 @@ static void execute(const struct isa *isa, struct team *threads, enum instructio
     struct value dense = {.shape = {.rank = 1, .dims = {count}}};
     struct instruction instruction = {
         .kind = kind, .operands = {&dense, &dense, &dense}, .count = count, .params = {params}};
-    isa->execute(threads, &instruction, operands, NULL);
+    isa->execute(threads, &instruction, operands, NULL, NULL);
 }
 
 static void apply(const struct isa *isa, int function, float *to, float *from, int32_t count)
@@ -173,7 +173,7 @@ TEST(the_shortcuts_for_one_exponent_give_the_same_powers)
     for (const struct isa *const *isa = isas; isa < isas + cpu_isa_count(); isa++) {
         for (int i = 0; i < 2; i++) {
             y[0] = i ? 2 : 0.5f;
-            (*isa)->execute(NULL, &power, (float *[]){out, x, y, NULL}, NULL);
+            (*isa)->execute(NULL, &power, (float *[]){out, x, y, NULL}, NULL, NULL);
             for (int k = 0; k < CORNERS; k++)
                 if (error_of(out[k], pow(x[k], y[0])) > 0.55)
                     FAIL_TEST("%.9g to the %g is %.9g on %s", x[k], y[0], out[k], (*isa)->name);

@@ -149,14 +149,18 @@ static bool prepare(struct backend *backend, struct instruction *instruction, st
     return true;
 }
 
-static void execute_on(const struct isa *isa, struct team *team,
-                       const struct instruction *instruction, const struct span *operands,
-                       struct span scratch)
+static float *floats_at(struct span span)
+{
+    return span.buffer ? address_of(span) : NULL;
+}
+
+static void run_on(isa_function *function, struct team *team, const struct instruction *instruction,
+                   const struct span *operands, struct span scratch, struct span kept)
 {
     float *addresses[MAX_OPERANDS];
     for (int i = 0; i < instruction->operand_count; i++)
-        addresses[i] = operands[i].buffer ? address_of(operands[i]) : NULL;
-    isa->execute(team, instruction, addresses, scratch.buffer ? address_of(scratch) : NULL);
+        addresses[i] = floats_at(operands[i]);
+    function(team, instruction, addresses, floats_at(scratch), floats_at(kept));
 }
 
 static bool execute(struct backend *backend, const struct instruction *instruction,
@@ -164,7 +168,7 @@ static bool execute(struct backend *backend, const struct instruction *instructi
 {
     (void)error;
     struct cpu *cpu = (struct cpu *)backend;
-    execute_on(cpu->isa, cpu->team, instruction, operands, scratch);
+    run_on(cpu->isa->execute, cpu->team, instruction, operands, scratch, (struct span){0});
     return true;
 }
 
@@ -175,26 +179,49 @@ static bool can_pair(const struct backend *backend, const struct instruction *fi
     return cpu->isa->can_pair(cpu->team, first, second);
 }
 
-struct pair {
-    const struct isa *isa;
-    const struct located_instruction *both;
+/* One instruction has the whole team, and the two of a pair have a thread each. */
+struct together {
+    isa_function *function;
+    bool is_for_kept;
+    struct team *team;
+    const struct located_instruction *located;
 };
 
-static void execute_share(const void *context, struct share share)
+static void run_share(const void *context, struct share share)
 {
-    const struct pair *pair = context;
-    for (int64_t i = share.first; i < share.end; i++)
-        execute_on(pair->isa, NULL, pair->both[i].instruction, pair->both[i].operands,
-                   pair->both[i].scratch);
+    const struct together *work = context;
+    for (const struct located_instruction *at = work->located + share.first;
+         at < work->located + share.end; at++)
+        if (at->instruction->kept || !work->is_for_kept)
+            run_on(work->function, work->team, at->instruction, at->operands, at->scratch,
+                   at->kept);
 }
 
-static bool execute_together(struct backend *backend, const struct located_instruction *both,
+static bool run_together(struct cpu *cpu, struct together work, int count)
+{
+    work.team = count == 1 ? cpu->team : NULL;
+    if (count == 1)
+        run_share(&work, (struct share){.end = 1});
+    else
+        team_run(cpu->team, count, count, run_share, &work);
+    return true;
+}
+
+static bool execute_together(struct backend *backend, const struct located_instruction *located,
                              int count, struct error *error)
 {
     (void)error;
     struct cpu *cpu = (struct cpu *)backend;
-    team_run(cpu->team, count, count, execute_share, &(struct pair){cpu->isa, both});
-    return true;
+    return run_together(cpu, (struct together){cpu->isa->execute, .located = located}, count);
+}
+
+static bool fill_kept(struct backend *backend, const struct located_instruction *located, int count,
+                      struct error *error)
+{
+    (void)error;
+    struct cpu *cpu = (struct cpu *)backend;
+    return run_together(cpu, (struct together){cpu->isa->fill_kept, true, .located = located},
+                        count);
 }
 
 static struct feature_support support(enum feature feature)
@@ -291,6 +318,7 @@ struct backend *cpu_open(struct cpu_options options, struct error *error)
         .execute = execute,
         .can_pair = can_pair,
         .execute_together = execute_together,
+        .fill_kept = fill_kept,
     };
     snprintf(cpu->backend.description, sizeof cpu->backend.description, "%s, %d thread%s",
              cpu->isa->name, threads, threads == 1 ? "" : "s");

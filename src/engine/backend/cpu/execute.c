@@ -7,17 +7,6 @@
 #include "engine/backend/cpu/recurrent/recurrent.h"
 #include "engine/backend/cpu/vector.h"
 
-static void run_recurrent(const struct task *task)
-{
-    struct recurrent_params p = task->instruction->params.recurrent;
-    if (task->instruction->kind == INSTRUCTION_RECURRENT)
-        recurrent_forward(task->team, p, task->instruction->precision, task->operands,
-                          task->scratch);
-    else
-        recurrent_backward(task->team, p, task->instruction->precision, task->operands,
-                           task->scratch);
-}
-
 /* Every kind that reaches a back end. */
 static void (*const families[])(const struct task *task) = {
     [INSTRUCTION_FILL] = run_elementwise,
@@ -53,8 +42,8 @@ static void (*const families[])(const struct task *task) = {
     [INSTRUCTION_INTEGER_MATMUL] = run_on_integers,
     [INSTRUCTION_MATMUL] = run_product,
     [INSTRUCTION_PACK] = run_pack,
-    [INSTRUCTION_RECURRENT] = run_recurrent,
-    [INSTRUCTION_RECURRENT_GRADIENT] = run_recurrent,
+    [INSTRUCTION_RECURRENT] = recurrent_forward,
+    [INSTRUCTION_RECURRENT_GRADIENT] = recurrent_backward,
     [INSTRUCTION_CONVOLUTION] = run_convolution,
     [INSTRUCTION_ATTENTION] = run_attention,
     [INSTRUCTION_CTC] = run_ctc,
@@ -66,10 +55,17 @@ static void (*const families[])(const struct task *task) = {
 };
 
 static void execute(struct team *team, const struct instruction *instruction, float *const *o,
-                    float *scratch)
+                    float *scratch, float *kept)
 {
     families[instruction->kind](
-        &(struct task){team, instruction, &instruction->params.kernel, o, scratch});
+        &(struct task){team, instruction, &instruction->params.kernel, o, scratch, kept});
+}
+
+static void fill_kept(struct team *team, const struct instruction *instruction, float *const *o,
+                      float *scratch, float *kept)
+{
+    pack_recurrent(
+        &(struct task){team, instruction, &instruction->params.kernel, o, scratch, kept});
 }
 
 static void prepare(const struct team *team, struct instruction *instruction)
@@ -97,4 +93,4 @@ static void prepare(const struct team *team, struct instruction *instruction)
         prepare_recurrent(team, instruction);
 }
 
-const struct isa FOR_ISA(isa) = {ISA_NAME, prepare, execute, can_pair_recurrent};
+const struct isa FOR_ISA(isa) = {ISA_NAME, prepare, execute, fill_kept, can_pair_recurrent};

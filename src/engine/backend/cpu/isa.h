@@ -5,12 +5,15 @@
 #include "engine/backend/cpu/threads.h"
 #include "engine/ir/instruction.h"
 
+/* An absent operand is NULL, and so is memory that the instruction has none of. */
+typedef void isa_function(struct team *team, const struct instruction *instruction,
+                          float *const *operands, float *scratch, float *kept);
+
 struct isa {
     const char *name;
     void (*prepare)(const struct team *team, struct instruction *instruction);
-    /* An absent operand is NULL. */
-    void (*execute)(struct team *team, const struct instruction *instruction,
-                    float *const *operands, float *scratch);
+    isa_function *execute;
+    isa_function *fill_kept; /* for an instruction that `prepare` has given memory to keep */
     /* Whether two independent instructions are faster with one thread each. The two of a pair are
      * prepared and executed with no team. */
     bool (*can_pair)(const struct team *team, const struct instruction *first,

@@ -21,7 +21,7 @@ struct task {
     const struct instruction *instruction;
     const union kernel_params *params;
     float *const *operands; /* an absent one is NULL */
-    float *scratch;
+    float *scratch, *kept;
 };
 
 /* In a loop the other threads are awake, so far less work is worth sharing. */

@@ -78,15 +78,35 @@ static bool can_join(const struct backend *backend, const struct instruction *fi
     return is_joinable(first) && is_joinable(second);
 }
 
+static bool run_one(__typeof__(plain.fill_kept) function, struct backend *backend,
+                    const struct located_instruction *one, struct error *error)
+{
+    size_t kept_bytes = one->instruction->kept ? one->instruction->kept->bytes : 0;
+    allow_operands(one->instruction, one->operands, one->scratch, true);
+    allow(one->kept, kept_bytes, true);
+    bool ok = function(backend, one, 1, error);
+    allow(one->kept, kept_bytes, false);
+    allow_operands(one->instruction, one->operands, one->scratch, false);
+    return ok;
+}
+
+static bool fill_kept(struct backend *backend, const struct located_instruction *located, int count,
+                      struct error *error)
+{
+    bool ok = true;
+    for (int i = 0; ok && i < count; i++)
+        ok = run_one(plain.fill_kept, backend, &located[i], error);
+    return ok;
+}
+
 /* Products are never stacked, so none of them may depend on another, and they run in reverse. */
 static bool execute_together(struct backend *backend, const struct located_instruction *located,
                              int count, struct error *error)
 {
     bool ok = true, reverses = located->instruction->kind == INSTRUCTION_MATMUL;
-    for (int i = 0; ok && i < count; i++) {
-        const struct located_instruction *each = &located[reverses ? count - 1 - i : i];
-        ok = execute(backend, each->instruction, each->operands, each->scratch, error);
-    }
+    for (int i = 0; ok && i < count; i++)
+        ok =
+            run_one(plain.execute_together, backend, &located[reverses ? count - 1 - i : i], error);
     return ok;
 }
 
@@ -103,6 +123,7 @@ void guard_backend(struct backend *cpu)
     cpu->execute = execute;
     cpu->can_pair = cpu->can_stack = can_join;
     cpu->execute_together = execute_together;
+    cpu->fill_kept = fill_kept;
     cpu->download = download;
 }
 

@@ -121,6 +121,7 @@ static void find_results(struct run run, int rounding, struct results *results)
             "%s", error.statement);
     draw_data(run, &buffers);
     guard_arena(&workspace->arena, run.filler);
+    workspace->kept = (struct kept_memory){0};
     fesetround(rounding);
     results->has_failed = !step(run, &buffers, &error);
     fesetround(FE_TONEAREST);

@@ -15,6 +15,10 @@
  * second-level cache or the first adds little to the other. */
 #define MIN_PROJECTING_BATCH 8
 #define MAX_CACHED_FLOATS ((ptrdiff_t)128 * 1024)
+/* A kept copy adds to a step's memory, and a larger one would not stay in any cache. */
+#define MAX_KEPT_FLOATS (4.0 * 1024 * 1024)
+/* More rows of inputs than this do not stay in the cache from one panel to the next. */
+#define MAX_ROWS_BY_PANELS 144
 
 /* A pass, and what only the products outside its time loop use. */
 struct layer {
@@ -30,14 +34,17 @@ struct layout {
         end;
 };
 
-static struct pass plan_pass(const struct team *team, struct recurrent_params p,
-                             enum precision precision, bool forward, bool saves,
-                             bool has_input_dropout, bool has_recurrent_dropout)
+static struct pass plan_pass(const struct team *team, const struct instruction *instruction)
 {
-    struct pass pass = {.p = p, .forward = forward, .saves = saves};
+    struct recurrent_params p = instruction->params.recurrent;
+    struct recurrent_form form = recurrent_form(instruction);
+    bool forward = form.forward, saves = form.saved;
+    struct pass pass = {
+        .p = p, .forward = forward, .saves = saves, .was_packed = instruction->kept};
     pass.width = (ptrdiff_t)p.gates * p.units;
-    pass.run_count = find_gate_runs(p, has_recurrent_dropout, pass.runs);
-    ptrdiff_t rows = precision == PRECISION_BFLOAT16 ? (ptrdiff_t)p.batch * p.steps : 0;
+    pass.run_count = find_gate_runs(p, form.has_recurrent_dropout, pass.runs);
+    ptrdiff_t rows =
+        instruction->precision == PRECISION_BFLOAT16 ? (ptrdiff_t)p.batch * p.steps : 0;
     pass.rounds_state = repays_rounding(rows, p.units, p.units);
     pass.rounds_inputs = repays_rounding(rows, p.units, p.inputs);
     ptrdiff_t first_run_floats = (ptrdiff_t)pass.runs[0].count * p.units * p.units;
@@ -52,10 +59,11 @@ static struct pass plan_pass(const struct team *team, struct recurrent_params p,
     pass.unpacked |=
         forward && p.steps <= MAX_UNPACKED_STEPS && p.batch <= MAX_IN_PLACE_ROWS / p.steps;
     /* Rounding packs the kernel, which had better be done once. */
-    pass.shares_panels |= pass.rounds_state && p.batch <= MAX_UNPACKED_ROWS && is_large;
-    pass.unpacked &= !pass.rounds_state;
+    bool must_pack = pass.rounds_state || pass.was_packed;
+    pass.shares_panels |= must_pack && p.batch <= MAX_UNPACKED_ROWS && is_large;
+    pass.unpacked &= !must_pack;
     pass.projects =
-        forward && !pass.unpacked && !has_input_dropout && p.batch >= MIN_PROJECTING_BATCH &&
+        forward && !pass.unpacked && !form.has_input_dropout && p.batch >= MIN_PROJECTING_BATCH &&
         p.steps > 1 &&
         (pass.width * (p.inputs + p.units) <= MAX_CACHED_FLOATS || p.inputs <= p.units / 8);
     bool has_term = p.cell == CELL_GRU || p.cell == CELL_GRU_RESET_BEFORE;
@@ -84,7 +92,7 @@ static struct layout layout_of(const struct team *team, const struct pass *pass,
     }
     size_t state = aligned((size_t)p.batch * p.units);
     struct layout at = {0};
-    at.order = aligned(panel_floats(pass));
+    at.order = pass->was_packed ? 0 : aligned(panel_floats(pass));
     at.hidden = at.order + aligned(order_words(p));
     at.cell = at.hidden + state;
     at.dropped = at.cell + state;
@@ -99,12 +107,29 @@ static struct layout layout_of(const struct team *team, const struct pass *pass,
     return at;
 }
 
+static bool is_constant_variable(struct value *value)
+{
+    return value_storage(value)->variable && !value_storage(value)->is_updated;
+}
+
+static bool keeps_weights(const struct instruction *instruction, struct recurrent_form form)
+{
+    struct recurrent_params p = instruction->params.recurrent;
+    return form.forward && !form.saved && !form.has_recurrent_dropout && !form.has_input_dropout &&
+           !instruction->loop && p.steps > MAX_UNPACKED_STEPS &&
+           (double)p.gates * p.units * ((double)p.inputs + p.units) <= MAX_KEPT_FLOATS &&
+           is_constant_variable(instruction->operands[FORWARD_KERNEL]) &&
+           is_constant_variable(instruction->operands[FORWARD_RECURRENT_KERNEL]);
+}
+
 void prepare_recurrent(const struct team *team, struct instruction *instruction)
 {
     struct recurrent_params p = instruction->params.recurrent;
     struct recurrent_form form = recurrent_form(instruction);
-    struct pass pass = plan_pass(team, p, instruction->precision, form.forward, form.saved,
-                                 form.has_input_dropout, form.has_recurrent_dropout);
+    instruction->kept = keeps_weights(instruction, form) ? &instruction->own_kept : NULL;
+    struct pass pass = plan_pass(team, instruction);
+    if (instruction->kept)
+        instruction->kept->bytes = panel_floats(&pass) * sizeof(float);
     if (form.saved)
         form.saved->block.bytes = (size_t)p.batch * p.steps * pass.record * sizeof(float);
     instruction->scratch.bytes =
@@ -131,23 +156,23 @@ bool can_pair_recurrent(const struct team *team, const struct instruction *first
 }
 
 /* `inputs` are the operands from FORWARD_X on, which both instructions have. */
-static struct layer begin_layer(struct team *team, struct recurrent_params p,
-                                enum precision precision, bool forward, float *const *inputs,
-                                float *saved, float *scratch)
+static struct layer begin_layer(const struct task *task, float *const *inputs, float *saved)
 {
+    struct team *team = task->team;
+    struct recurrent_params p = task->instruction->params.recurrent;
+    float *scratch = task->scratch;
     const float *hidden_factors = inputs[FORWARD_HIDDEN_FACTORS - FORWARD_X];
     const float *input_factors = inputs[FORWARD_INPUT_FACTORS - FORWARD_X];
-    struct layer layer = {
-        .pass = plan_pass(team, p, precision, forward, saved, input_factors, hidden_factors),
-        .x = inputs[0],
-        .mask = inputs[FORWARD_MASK - FORWARD_X],
-        .input_factors = input_factors};
+    struct layer layer = {.pass = plan_pass(team, task->instruction),
+                          .x = inputs[0],
+                          .mask = inputs[FORWARD_MASK - FORWARD_X],
+                          .input_factors = input_factors};
     struct layout at = layout_of(team, &layer.pass, hidden_factors);
     layer.pass.order = order_steps(p, layer.mask, (int32_t *)(scratch + at.order));
     layer.pass.recurrent_kernel = inputs[FORWARD_RECURRENT_KERNEL - FORWARD_X];
     layer.pass.hidden_factors = hidden_factors;
     layer.pass.records = saved ? saved : scratch + at.records;
-    layer.pass.panels = scratch + at.panels;
+    layer.pass.panels = task->kept ? task->kept : scratch + at.panels;
     layer.pass.hidden = scratch + at.hidden;
     layer.pass.cell = scratch + at.cell;
     layer.pass.dropped = scratch + at.dropped;
@@ -243,6 +268,15 @@ static int gates_together(const struct layer *layer)
     return layer->input_factors ? 1 : layer->pass.p.gates;
 }
 
+static void project_by_panels(const struct pass *pass, struct product product)
+{
+    double operations =
+        2.0 * (double)product.rows * (double)product.columns * (double)product.depth;
+    int shares = team_shares_now(pass->team, DIVIDE_UP(product.columns, PANEL_WIDTH), operations);
+    product.right = (struct matrix){.data = input_panels(pass)};
+    multiply_by_panels(pass->team, shares, &product, false);
+}
+
 /* A GRU's second bias joins the first, but for the part that the reset gate scales. */
 static void project_inputs(struct layer *layer, const float *bias)
 {
@@ -271,16 +305,29 @@ static void project_inputs(struct layer *layer, const float *bias)
                                   .out = pass->records + gate * units,
                                   .out_stride = pass->record,
                                   .rounds = pass->rounds_inputs};
-        multiply(pass->team, &product, pass->products);
+        if (pass->was_packed && product.rows <= MAX_ROWS_BY_PANELS)
+            project_by_panels(pass, product);
+        else
+            multiply(pass->team, &product, pass->products);
     }
 }
 
-void recurrent_forward(struct team *team, struct recurrent_params p, enum precision precision,
-                       float *const *o, float *scratch)
+void pack_recurrent(const struct task *task)
 {
-    struct layer layer =
-        begin_layer(team, p, precision, true, o + FORWARD_X, o[FORWARD_SAVED], scratch);
+    struct pass pass = plan_pass(task->team, task->instruction);
+    pass.team = task->team;
+    pass.panels = task->kept;
+    pass.kernel = task->operands[FORWARD_KERNEL];
+    pass.recurrent_kernel = task->operands[FORWARD_RECURRENT_KERNEL];
+    pack_kernels(&pass);
+}
+
+void recurrent_forward(const struct task *task)
+{
+    float *const *o = task->operands;
+    struct layer layer = begin_layer(task, o + FORWARD_X, o[FORWARD_SAVED]);
     struct pass *pass = &layer.pass;
+    struct recurrent_params p = pass->p;
     ptrdiff_t units = p.units;
     pass->sequence = o[FORWARD_SEQUENCE];
     pass->kernel = o[FORWARD_KERNEL];
@@ -400,12 +447,12 @@ static void input_gradient(const struct layer *layer, const float *kernel, float
     }
 }
 
-void recurrent_backward(struct team *team, struct recurrent_params p, enum precision precision,
-                        float *const *o, float *scratch)
+void recurrent_backward(const struct task *task)
 {
-    struct layer layer =
-        begin_layer(team, p, precision, false, o + BACKWARD_X, o[BACKWARD_SAVED], scratch);
+    float *const *o = task->operands;
+    struct layer layer = begin_layer(task, o + BACKWARD_X, o[BACKWARD_SAVED]);
     struct pass *pass = &layer.pass;
+    struct recurrent_params p = pass->p;
     ptrdiff_t units = p.units;
     pass->sequence = o[BACKWARD_DSEQUENCE];
     pass->skips_first = !o[BACKWARD_DFIRST_HIDDEN] && p.cell != CELL_GRU_RESET_BEFORE;

@@ -11,23 +11,26 @@
  *             dW = x^T d, dU = h^T d, dx = d W^T, and db is the sum of d's rows.
  *
  * Samples are independent, so each thread takes some of them through the whole
- * loop. If W fits in the cache beside U, the loop computes x W as well, a step at a time. */
+ * loop. If W fits in the cache beside U, the loop computes x W as well, a step at a time.
+ *
+ * A layer that only predicts keeps W and U packed from one call to the next. */
 #ifndef RECURD_ENGINE_BACKEND_CPU_RECURRENT_RECURRENT_H
 #define RECURD_ENGINE_BACKEND_CPU_RECURRENT_RECURRENT_H
 
-#include "engine/backend/cpu/isa.h"
+#include "engine/backend/cpu/task.h"
 
 #define prepare_recurrent FOR_ISA(prepare_recurrent)
 #define can_pair_recurrent FOR_ISA(can_pair_recurrent)
+#define pack_recurrent FOR_ISA(pack_recurrent)
 #define recurrent_forward FOR_ISA(recurrent_forward)
 #define recurrent_backward FOR_ISA(recurrent_backward)
 
 void prepare_recurrent(const struct team *team, struct instruction *instruction);
 bool can_pair_recurrent(const struct team *team, const struct instruction *first,
                         const struct instruction *second);
-void recurrent_forward(struct team *team, struct recurrent_params params, enum precision precision,
-                       float *const *operands, float *scratch);
-void recurrent_backward(struct team *team, struct recurrent_params params, enum precision precision,
-                        float *const *operands, float *scratch);
+/* Fills the memory that a layer keeps. */
+void pack_recurrent(const struct task *task);
+void recurrent_forward(const struct task *task);
+void recurrent_backward(const struct task *task);
 
 #endif

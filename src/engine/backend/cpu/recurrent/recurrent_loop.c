@@ -98,7 +98,12 @@ size_t panel_floats(const struct pass *pass)
     if (pass->unpacked)
         return 0;
     return panels_before(pass, pass->run_count) +
-           (pass->projects ? packed_floats(pass->p.inputs, pass->width) : 0);
+           (pass->projects || pass->was_packed ? packed_floats(pass->p.inputs, pass->width) : 0);
+}
+
+float *input_panels(const struct pass *pass)
+{
+    return pass->panels + panels_before(pass, pass->run_count);
 }
 
 static int panel_shares(const struct pass *pass, int run)
@@ -110,14 +115,13 @@ static int panel_shares(const struct pass *pass, int run)
                        OPERATIONS_PER_WEIGHT * (double)width * pass->p.units);
 }
 
-static void pack_kernels(const struct pass *pass)
+void pack_kernels(const struct pass *pass)
 {
-    if (pass->projects)
-        pack_right(pass->panels + panels_before(pass, pass->run_count),
-                   &(struct product){.columns = pass->width,
-                                     .depth = pass->p.inputs,
-                                     .right = {pass->kernel, pass->width, 1},
-                                     .rounds = pass->rounds_inputs});
+    if (pass->projects || pass->was_packed)
+        pack_right(input_panels(pass), &(struct product){.columns = pass->width,
+                                                         .depth = pass->p.inputs,
+                                                         .right = {pass->kernel, pass->width, 1},
+                                                         .rounds = pass->rounds_inputs});
     for (int i = 0; i < pass->run_count && (pass->p.steps > 1 || !pass->skips_first); i++) {
         struct product product = with_kernel(pass, i);
         pack_by_panels(pass->team, panel_shares(pass, i), pass->panels + panels_before(pass, i),
@@ -169,12 +173,11 @@ static void multiply_by_kernel(const struct slice *slice, int index, struct prod
 static void project(const struct slice *slice)
 {
     const struct pass *pass = slice->pass;
-    const float *panels = pass->panels + panels_before(pass, pass->run_count);
     multiply_packed(&(struct product){.rows = slice->count,
                                       .columns = pass->width,
                                       .depth = pass->p.inputs,
                                       .left = {slice->inputs, pass->p.inputs, 1},
-                                      .right = {.data = panels},
+                                      .right = {.data = input_panels(pass)},
                                       .start = {pass->bias, 0, 1},
                                       .out = slice->records,
                                       .out_stride = pass->record,
@@ -334,7 +337,7 @@ static void run_share(const void *context, struct share share)
 
 void run_time_loop(const struct pass *pass)
 {
-    if (!pass->unpacked)
+    if (!pass->unpacked && !pass->was_packed)
         pack_kernels(pass);
     if (pass->unpacked || pass->shares_panels) {
         run_share(&(struct time_loop){pass, 1}, (struct share){0});

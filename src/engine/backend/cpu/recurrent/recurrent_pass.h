@@ -11,6 +11,7 @@ struct pass {
     struct recurrent_params p;
     bool forward, saves;
     bool unpacked; /* the recurrent kernel is read where it lies; threads share out each product */
+    bool was_packed;    /* `panels` has both kernels already, and is kept from step to step */
     bool shares_panels; /* it is packed, and each thread takes the same panels at every step */
     bool skips_first;   /* the first state is zero, or going backward its gradient is not wanted */
     bool projects; /* each step projects its own inputs, so its records are written only once */
