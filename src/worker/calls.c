@@ -155,7 +155,7 @@ static bool respond_with_outputs(struct call *call, const struct program *progra
     if (request->sequence > 0)
         number_step(call, &response, request->sequence);
     /* It names a layer, which a published model does not show. */
-    if (!request->model && stats_begin_inference(&call->loaded->stats, program))
+    if (!call->loaded->is_instance && stats_begin_inference(&call->loaded->stats, program))
         response.notice = call->loaded->stats.unreported.notice;
     Recurd__V1__Position applied = encode_position(call->loaded->workspace->applied);
     response.applied = &applied;
@@ -206,6 +206,10 @@ static bool predict(struct call *call, const void *message)
         return FAIL(&call->error, ERROR_EXISTS, "Run it with \"evaluate\" on the stream.",
                     "Number %" PRIu64 " is not the workspace's next, or its stream is open",
                     request->sequence);
+    /* With a stream open, the order is for that. */
+    if (!call->loaded->runner &&
+        cancellation_take(call->loaded, call->loaded->used_at, &call->error))
+        return false;
     struct shape shapes[MAX_GRAPH_INPUTS];
     for (size_t i = 0; i < LESSER(request->n_inputs, MAX_GRAPH_INPUTS); i++) {
         const Recurd__V1__Tensor *input = request->inputs[i];
@@ -256,12 +260,11 @@ static bool cancel_work(struct call *call, struct workspace_id id)
 {
     struct error reason;
     memcpy(&reason, call->worker->request, sizeof reason);
-    struct loaded_workspace *loaded = loaded_workspace_find(call->worker, id);
     if (stream_is_waiting(call->worker, id)) {
         streams_abort(call->worker, &id, &reason);
         return true;
     }
-    return cancellation_set(loaded, &reason, &call->error);
+    return cancellation_set(call->worker, id, &reason, &call->error);
 }
 
 static void copied(const struct save_request *request, const struct error *error)

@@ -14,6 +14,7 @@
 #include "worker/scheduling/overlap_device.h"
 #include "worker/scheduling/scheduler.h"
 #include "worker/server_channel.h"
+#include "worker/streams/cancellation.h"
 #include "worker/streams/steps_in_flight.h"
 #include "worker/streams/stream.h"
 #include "worker/workspaces/autosave.h"
@@ -186,6 +187,7 @@ int worker_main(void)
         executor_close(worker.backend);
         selection_close(&worker.selection);
     }
+    cancellations_free(&worker);
     free(worker.request);
     free(worker.response);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -16,7 +16,8 @@ struct worker {
     uint64_t workspaces_dropped;
     struct stream *streams; /* oldest first */
     struct link *links;
-    uint64_t polls_links_from; /* monotonic microseconds */
+    struct cancellation *cancellations; /* newest first */
+    uint64_t polls_links_from;          /* monotonic microseconds */
     struct scheduler scheduler;
     struct claims claims;
     struct saves saves;

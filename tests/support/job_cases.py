@@ -38,7 +38,7 @@ def everything(model):
 
 
 def checkpoints(daemon):
-    files = (daemon.state_dir / "jobs").iterdir()
+    files = (daemon.state_dir / "jobs").glob("*.*")
     return sorted(files, key=lambda path: int(path.name.split(".")[1]))
 
 

@@ -151,6 +151,14 @@ struct instruction {
 #define FOR_EACH_INPUT(name, instruction)                                                          \
     FOR_OPERANDS(name, instruction, (instruction)->output_count, (instruction)->operand_count)
 
+/* Then it runs after the forward pass, wherever it was emitted. */
+static inline bool is_after_gradient(const struct instruction *instruction)
+{
+    FOR_EACH_OUTPUT(output, instruction)
+        return output->after_gradient;
+    return false;
+}
+
 static inline bool is_recurrent(const struct instruction *instruction)
 {
     return instruction->kind == INSTRUCTION_RECURRENT ||

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "server/jobs/labels.h"
 #include "server/jobs/scores.h"
+#include "server/storage/stray_files.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -386,11 +387,10 @@ static void forget_refused(struct job_records *records)
     query_end(&query, &ignored);
 }
 
-/* Beside a new database the files may be all that is left of the jobs of a damaged one. */
 void records_sweep(struct job_records *records)
 {
     forget_refused(records);
     delete_leftovers(records->database);
-    if (!records->database->is_new)
-        visit_files(records->settings->worker.checkpoint_directory, remove_if_stray, records);
+    sweep_stray_files(records->database, records->settings->worker.checkpoint_directory,
+                      remove_if_stray, records);
 }

@@ -24,7 +24,7 @@ static bool explain(struct database *database, int status, struct error *error)
     if (kind == SQLITE_CORRUPT || kind == SQLITE_NOTADB)
         return FAIL(error, ERROR_DATA_LOSS,
                     "Restore a backup with \"recurd restore\", or move " DATABASE_NAME
-                    " aside to start without its jobs and tokens.",
+                    " aside to start without its jobs, tokens and published models.",
                     "The daemon's database is damaged: %s", sqlite3_errstr(status));
     return FAIL(error, ERROR_INTERNAL, "Check the disk and permissions of its --state-dir.",
                 "The daemon's database failed: %s", sqlite3_errstr(status));

@@ -2,6 +2,7 @@
 
 #include "base/directories.h"
 #include "base/random.h"
+#include "server/storage/stray_files.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,11 +34,9 @@ static void remove_if_stray(void *owner, const char *name, const char *path,
         unlink(path);
 }
 
-/* Beside a new database the files may be all that is left of the models of a damaged one. */
 void models_sweep(struct models *models)
 {
-    if (!models->database->is_new)
-        visit_files(models->settings->model_directory, remove_if_stray, models);
+    sweep_stray_files(models->database, models->settings->model_directory, remove_if_stray, models);
 }
 
 static void remove_if_model(void *unused, const char *name, const char *path,

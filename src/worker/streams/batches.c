@@ -120,7 +120,7 @@ static bool submit(struct runner *runner, struct step_buffers *buffers, uint32_t
     buffers->wants_gradient_stats = command->action == ACTION(TRAIN) &&
                                     (stats_begin_step(runner) || (runner->wants_gradient_stats &&
                                                                   steps == command->steps_left));
-    if (command->action != ACTION(TRAIN))
+    if (command->action != ACTION(TRAIN) && !runner->loaded->is_instance)
         stats_begin_inference(&runner->loaded->stats, runner->plan->program);
     buffers->cut = command->cut;
     runner->loaded->device_cache.is_in_use = command->cut != NULL;

@@ -1,16 +1,17 @@
-/* CancelWork. A fit is many commands, on streams that come and go, so the order to stop stays with
- * the workspace until its next step. */
+/* CancelWork. A fit is many commands, on streams that come and go, and its workspace may be parked
+ * in between. So the worker keeps the order to stop, for the workspace's next step. */
 #ifndef RECURD_WORKER_STREAMS_CANCELLATION_H
 #define RECURD_WORKER_STREAMS_CANCELLATION_H
 
-#include "worker/workspaces/loaded_workspace.h"
+#include "worker/worker.h"
 
-/* Fails unless the workspace, which is NULL if it is parked, is in use. */
-bool cancellation_set(struct loaded_workspace *loaded, const struct error *reason,
+/* Fails unless the workspace is in use. */
+bool cancellation_set(struct worker *worker, struct workspace_id id, const struct error *reason,
                       struct error *error);
-/* Before the workspace is used: one from before a long pause was meant for other work. */
-void cancellation_drop_if_stale(struct loaded_workspace *loaded);
-/* True, once, if the next step is not to start. */
-bool cancellation_take(struct loaded_workspace *loaded, struct error *reason);
+/* True, once, if the next step is not to start. Work that began over a minute after the order was
+ * not meant by it. `began_at` is in monotonic microseconds. */
+bool cancellation_take(const struct loaded_workspace *loaded, uint64_t began_at,
+                       struct error *reason);
+void cancellations_free(struct worker *worker);
 
 #endif

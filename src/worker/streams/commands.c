@@ -404,7 +404,7 @@ static enum progress advance(struct runner *runner, Recurd__V1__Command *message
     if (has_failed(runner) || !(can_step || starts || data->len > 0))
         return in_flight > 0 ? step_retire(runner, replies) : PROGRESS_NEEDS_DATA;
     if (can_step && runs_graph(command->action) &&
-        cancellation_take(runner->loaded, &runner->failure))
+        cancellation_take(runner->loaded, runner->opened_at, &runner->failure))
         return PROGRESS_MADE;
     if (can_step)
         return take_step(runner, data);

@@ -570,6 +570,8 @@ static bool take_turn(struct task *task)
     error_set(&reason, ERROR_ABORTED, "Open a new stream: everything applied so far is kept.",
               "The stream gave way to another user's work");
     reason.fits_later = true;
+    if (stream->running && stream->runner.failure.code == ERROR_PRECONDITION)
+        reason = stream->runner.failure; /* such as CancelWork's, which would not come again */
     /* A step that has been applied cannot be run again, and only small results are kept. */
     if (stream->running && !send_last_results(stream, &reason) &&
         monotonic_microseconds() - stream->replies.last_sent_microseconds < UNREAD_MICROSECONDS)

@@ -47,12 +47,11 @@ struct loaded_workspace {
     struct dataset_cache dataset_cache;
     struct device_cache device_cache;
     struct stats_collector stats;
-    struct runner *runner;      /* of the stream or job that is running on it */
-    struct error *cancellation; /* its own, or NULL: see streams/cancellation.h */
-    bool is_job;                /* it is saved only as its job's checkpoints */
-    bool is_instance;           /* of a published model: it cannot change, and is never saved */
-    uint64_t used_at;           /* monotonic microseconds; no two uses have the same */
-    uint64_t parking_use;       /* its `used_at` when it began to be saved for parking */
+    struct runner *runner; /* of the stream or job that is running on it */
+    bool is_job;           /* it is saved only as its job's checkpoints */
+    bool is_instance;      /* of a published model: it cannot change, and is never saved */
+    uint64_t used_at;      /* monotonic microseconds; no two uses have the same */
+    uint64_t parking_use;  /* its `used_at` when it began to be saved for parking */
     struct loaded_workspace *next;
 };
 

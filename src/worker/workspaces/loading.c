@@ -2,7 +2,6 @@
 
 #include "worker/decode.h"
 #include "worker/scheduling/admission.h"
-#include "worker/streams/cancellation.h"
 #include "worker/worker.h"
 #include "worker/workspaces/disk_backend.h"
 #include "worker/workspaces/loaded_workspace.h"
@@ -89,7 +88,6 @@ struct loaded_workspace *loaded_workspace_fetch(struct worker *worker, struct wo
 {
     struct loaded_workspace *loaded = loaded_workspace_find(worker, id);
     if (loaded && !(loaded->disk && computes)) {
-        cancellation_drop_if_stale(loaded);
         loaded_workspace_note_use(worker, loaded);
         return loaded;
     }

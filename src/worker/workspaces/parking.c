@@ -78,7 +78,6 @@ void loaded_workspace_drop(struct worker *worker, struct loaded_workspace *loade
     while (*link != loaded)
         link = &(*link)->next;
     *link = loaded->next;
-    free(loaded->cancellation);
     free(loaded);
     malloc_trim(0);
 }

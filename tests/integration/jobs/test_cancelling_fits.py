@@ -57,6 +57,24 @@ def test_a_loop_of_single_steps_stops_too(lab, model):
     assert int(model.optimizer.iterations) == 3
 
 
+def test_a_loop_of_predictions_stops_too(lab, model):
+    expected = [model.predict_on_batch(X) for _ in range(3)][-1]
+    cancel(lab)
+    with pytest.raises(recurd.FailedPreconditionError, match=WHY):
+        model.predict_on_batch(X)
+    np.testing.assert_array_equal(model.predict_on_batch(X), expected)
+
+
+def test_the_order_outlasts_parking(make_lab):
+    lab = make_lab("--lease", "1s")
+    wire = lab.wire("user-a")
+    adder = Adder(wire)
+    wire.call("CancelWork", workspace_id=adder.id)
+    wait_until(lambda: lab.admin.call("GetStatus").workspaces == 0, "it is parked")
+    with refused(Code.FAILED_PRECONDITION, "cancelled by"):
+        wire.run(adder.id, adder.add([1]))
+
+
 def test_a_command_is_stopped_between_its_steps(lab):
     wire = lab.wire("user-a")
     learner = Learner(wire, units=300)

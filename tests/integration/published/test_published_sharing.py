@@ -298,10 +298,12 @@ def test_the_command_line(lab, monkeypatch):
     for _ in range(299):
         lab.scaler.publish("double")
     assert [each["version"] for each in report("models")["models"]] == list(range(1, 301))
-    assert "with ann, bo, guest." in text(
-        "models", "share", "double", "--with", "ann, bo", **author
+    assert "with friend-a, friend-b, guest." in text(
+        "models", "share", "double", "--with", "friend-a, friend-b", **author
     )
-    assert "with ann, bo." in text("models", "unshare", "author/double", "--with", "guest")
+    assert "with friend-a, friend-b." in text(
+        "models", "unshare", "author/double", "--with", "guest"
+    )
     assert "with everyone." in text("models", "share", "double", "--everyone", **author)
     assert "deleted: 1." in text("models", "delete", "double", "--version", "1", **author)
     name, version, _, _, audience = rows(text("models", **author))[1]

@@ -22,16 +22,16 @@ def blocks(language):
 def test_each_language_gives_the_authors_bits(make_lab, tmp_path):
     lab, x = make_lab(), np.float32([[[1], [2], [3]]])
     anns, bobs = blocks("python")
-    with lab.connect("ann"):
+    with lab.connect("user-a"):
         stack = [recurd.Input((8, 1)), recurd.layers.LSTM(4), recurd.layers.Dense(1)]
         model = recurd.Sequential(stack)
         exec(anns, {"model": model})
         expected = np.array(stack[2](stack[1](x)))
-    with lab.connect("bob"):
+    with lab.connect("user-b"):
         exec(bobs, names := {"x": x})
     assert names["y"] == expected
 
-    address, token = lab.daemon.addresses[-1], lab.token("bob").secret
+    address, token = lab.daemon.addresses[-1], lab.token("user-b").secret
     [script], [program] = blocks("sh"), blocks("c")
     done = with_grpcurl(script, address, RECURD_TOKEN=token)
     assert done.returncode == 0, done.stderr

@@ -250,6 +250,60 @@ TEST(kept_weights_follow_every_change)
     }
 }
 
+static void compare_steps_with_cpu(struct backend *backend, const struct test_graph_spec *spec)
+{
+    void *cpu;
+    open_cpu(&cpu);
+    struct test_graph tests[2];
+    struct error error;
+    for (int i = 0; i < 2; i++) {
+        assert_succeeds(test_graph_open(&tests[i], i ? cpu : backend, spec, &error) &&
+                        test_graph_draw_variables(&tests[i], 0, &error));
+        struct workspace *workspace = tests[i].workspace;
+        const struct variable *squares = variables_lookup(&workspace->variables, "squares");
+        assert_succeeds(!squares || workspace_write(workspace, squares, 0, NULL,
+                                                    shape_bytes(squares->shape), &error));
+        assert_succeeds(test_graph_step(&tests[i], &error) && test_graph_step(&tests[i], &error));
+    }
+    assert_true(test_graph_difference(&tests[0], &tests[1]) <= TOLERANCE);
+    test_graph_close(&tests[0]);
+    test_graph_close(&tests[1]);
+    close_backend(&cpu);
+}
+
+TEST(a_kept_weight_gets_adams_late_epsilon)
+{
+    struct test_graph_spec spec = {
+        {INPUTS({"x", SHAPE(4, 3, 5)}),
+         NODES(VARIABLE("kernel"), VARIABLE("recurrent"), VARIABLE("means"), VARIABLE("squares"),
+               VARIABLE("count"), {"rate", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", 0.1))},
+               NODE("layer", "lstm", "x", "kernel", "recurrent"), NODE("loss", "mean", "layer"),
+               NODE("d", "gradient", "loss", "kernel"),
+               {"train", "adam", NAMES("kernel", "means", "squares", "d", "rate", "count"),
+                WITH(NUMBER_ATTRIBUTE("epsilon", 0.5), NUMBER_ATTRIBUTE("late_epsilon", 1))}),
+         NAMES("loss")},
+        INPUTS({"kernel", SHAPE(5, 20)}, {"recurrent", SHAPE(5, 20)}, {"means", SHAPE(5, 20)},
+               {"squares", SHAPE(5, 20)}, {"count", COUNTER})};
+    struct backend *backend = watch(*state, ON_CUDNN);
+    compare_steps_with_cpu(backend, &spec);
+    assert_true(backend->counts.uses[FEATURE_KEPT_WEIGHTS] > 0);
+}
+
+TEST(a_layer_that_follows_a_gradient_is_not_stacked_on_one_that_does_not)
+{
+    struct test_graph_spec spec = {
+        {INPUTS({"x", SHAPE(4, 3, 5)}, {"state", SHAPE(4, 5)}),
+         NODES(VARIABLE("kernel"), VARIABLE("recurrent"), NODE("squared", "square", "state"),
+               NODE("loss", "mean", "squared"), NODE("d", "gradient", "loss", "state"),
+               NODE("lower", "lstm", "x", "kernel", "recurrent"),
+               NODE("upper", "lstm", "lower", "kernel", "recurrent", "", "d")),
+         NAMES("loss", "upper")},
+        INPUTS({"kernel", SHAPE(5, 20)}, {"recurrent", SHAPE(5, 20)})};
+    struct backend *backend = watch(*state, ON_CUDNN);
+    compare_steps_with_cpu(backend, &spec);
+    assert_int_equal(backend->counts.uses[FEATURE_STACKED_LAYERS], 0);
+}
+
 TEST(a_stack_may_be_refused_at_any_call)
 {
     for (uint32_t passes = DESCRIBING; passes <= 2 * BACKWARD_WEIGHTS; passes *= 2) {
@@ -359,6 +413,8 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         ON_CUDA(a_later_step_calls_cudnn_once_and_converts_nothing),
         ON_CUDA(kept_weights_follow_every_change),
+        ON_CUDA(a_kept_weight_gets_adams_late_epsilon),
+        ON_CUDA(a_layer_that_follows_a_gradient_is_not_stacked_on_one_that_does_not),
         ON_CUDA(a_stack_may_be_refused_at_any_call),
         ON_CUDA(a_gradient_in_cudnns_layout_is_checked),
         ON_CUDA(the_self_check_switches_off_only_what_errs),

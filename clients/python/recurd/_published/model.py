@@ -16,7 +16,7 @@ from recurd._transport.connection import Connection
 from recurd._transport.discovery import connection_with_jobs
 from recurd._transport.rpc import Method
 from recurd._types import Shape
-from recurd.errors import InvalidArgumentError, WrongArgumentError
+from recurd.errors import InvalidArgumentError, NotFoundError, WrongArgumentError
 from recurd.v1 import model_pb2
 
 _MAX_NAME_BYTES = 128
@@ -140,6 +140,7 @@ class PublishedModel:
     @briefly
     def delete(self, *, all_versions: bool = False) -> None:
         """Deletes this version, or the whole model."""
+        self._refuse_if_replaced()
         name = self._name(0 if all_versions else self.version)
         request = model_pb2.DeleteModelRequest(model=name, all_versions=bool(all_versions))
         method = Method(self._connection._service(), "DeleteModel", model_pb2.DeleteModelResponse)
@@ -158,9 +159,26 @@ class PublishedModel:
 
     def _opened(self) -> Instance:
         with self._opening:
-            return self._instance or self._take(
-                _open(self._connection, self._name(self.version)), None
+            if self._instance:
+                return self._instance
+            opened = _open(self._connection, self._name(self.version))
+            self._check_is_same(opened.model)
+            return self._take(opened, None)
+
+    def _check_is_same(self, found: model_pb2.Model) -> None:
+        """Numbers start again once a name's last version has been deleted."""
+        if found.published_at != self.published_at:
+            raise NotFoundError(
+                f"The model {self._title}, has been deleted, and another has its name",
+                "Call recurd.model again to get that one.",
             )
+
+    def _refuse_if_replaced(self) -> None:
+        try:
+            found = _open(self._connection, self._name(self.version)).model
+        except NotFoundError:
+            return
+        self._check_is_same(found)
 
     def _change_sharing(self, users: tuple[str, ...], everyone: bool, revoke: bool) -> None:
         request = model_pb2.ShareModelRequest(
@@ -169,6 +187,7 @@ class PublishedModel:
             everyone=bool(everyone),
             revoke=revoke,
         )
+        self._refuse_if_replaced()
         method = Method(self._connection._service(), "ShareModel", model_pb2.ShareModelResponse)
         latest = method(request, repeatable=not revoke).model
         self.is_public, self.shared_with = latest.is_public, list(latest.shared_with)

@@ -84,6 +84,7 @@ KERNEL(optimize_kept)
 {
     struct optimizer_params p = args.params.optimizer;
     float rate = *TENSOR(float, 6), corrected = corrected_rate(p, rate, TENSOR(uint32_t, 7));
+    p.epsilon = corrected_epsilon(p, TENSOR(uint32_t, 7));
     GLOBAL float *space = TENSOR(float, 8), *gradient_space = TENSOR(float, 9);
     int32_t is_halted = *TENSOR(int32_t, 5);
     FOR_EACH_ITEM(i, args.count) {

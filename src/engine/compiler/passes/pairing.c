@@ -25,13 +25,6 @@ static bool follows_marked(const struct instruction *first, const struct instruc
     return found;
 }
 
-static bool is_after_gradient(const struct instruction *instruction)
-{
-    FOR_EACH_OUTPUT(output, instruction)
-        return output->after_gradient;
-    return false;
-}
-
 /* The next one for the run from `first` to `last`. It leaves the run marked, and what depends on
  * that up to the partner. */
 static struct instruction *find_partner(const struct backend *backend, struct instruction *first,

@@ -30,7 +30,8 @@ static bool join_next(const struct backend *backend, const struct instruction *b
 {
     const struct instruction *upper = lower->next;
     if (!upper || upper->kind != INSTRUCTION_RECURRENT || upper->loop != lower->loop ||
-        reads_states(upper, bottom) || !backend->can_stack(backend, lower, upper))
+        is_after_gradient(upper) != is_after_gradient(lower) || reads_states(upper, bottom) ||
+        !backend->can_stack(backend, lower, upper))
         return false;
     struct instruction *upper_gradient = find_gradient(upper);
     bool trains = lower->operands[FORWARD_SAVED] || upper->operands[FORWARD_SAVED];
