@@ -31,6 +31,7 @@ FRAMEWORKS = {
     "recurd-torch-fit": ("bench.pytorch_front_end", "Fitting"),
     "recurd-torch-prepared": ("bench.pytorch_front_end", "FittingPrepared"),
     "recurd-torch-loop": ("bench.pytorch_front_end", "Looping"),
+    "recurd-torch-peer": ("bench.pytorch_front_end", "Alone"),
     "pytorch-defaults": ("bench.pytorch", "PyTorchWithDefaults"),
     "keras-jax": ("bench.keras_style", "KerasOnJax"),
     "keras-tensorflow": ("bench.keras_style", "KerasOnTensorFlow"),

@@ -10,7 +10,7 @@ import recurd
 import recurd.torch
 from bench.call_kinds import Work
 from bench.framework import Target
-from bench.pytorch import RecurrentLayer, TorchTrainer
+from bench.pytorch import PyTorch, RecurrentLayer, TorchTrainer
 from bench.workloads import Array, Recurrent, Workload
 
 
@@ -37,22 +37,28 @@ class _Net(torch.nn.Module):
         return x
 
 
-class _Loop(TorchTrainer):
+class _Alone(TorchTrainer):
+    """With PyTorch's Adam as people use it, whose epsilon is not Keras's."""
+
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload, "cpu")
         self._optimizer.param_groups[0]["eps"] = 1e-6
-        recurd.torch.prepare(self._modules, self._optimizer)
 
     def _step(self) -> None:
         self._optimizer.step()
 
 
-class _Fit(TorchTrainer):
+class _Loop(_Alone):
+    def __init__(self, workload: Workload) -> None:
+        super().__init__(workload)
+        recurd.torch.prepare(self._modules, self._optimizer)
+
+
+class _Fit(_Alone):
     """Unless the module is prepared, each fit sends its weights and fetches them."""
 
     def __init__(self, workload: Workload, is_prepared: bool = False) -> None:
-        super().__init__(workload, "cpu")
-        self._optimizer.param_groups[0]["eps"] = 1e-6
+        super().__init__(workload)
         self._net = _Net(workload, self._layers)
         if is_prepared:
             recurd.torch.prepare(self._net, self._optimizer)
@@ -64,6 +70,11 @@ class _Fit(TorchTrainer):
         net, optimizer = self._net, self._optimizer
         history = recurd.torch.fit(net, loss, optimizer, (x, y), epochs, shuffle=False, **options)
         return float(history["loss"][-1])
+
+
+class Alone(PyTorch):
+    def trainer(self, workload: Workload) -> TorchTrainer:
+        return _Alone(workload)
 
 
 class Looping:

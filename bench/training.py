@@ -36,6 +36,7 @@ class Result:
     error: str | None = None
     start: Start | None = None
     tolerance: float = TOLERANCE
+    outcome: Outcome | None = None  # of its first steps
 
     @property
     def sound(self) -> bool:
@@ -79,7 +80,7 @@ def _race(
     for contender, result in entrants:
         print(f"{name}: warming up {result.framework}", file=sys.stderr)
         with noting_failure(result):
-            outcome = contender.check(workload)
+            outcome = result.outcome = contender.check(workload)
             if contender.name == "recurd":
                 ours = outcome
             elif ours is not None:

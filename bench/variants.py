@@ -11,14 +11,12 @@ from bench.daemon import running_daemon
 from bench.framework import Target
 from bench.streaming import round_trip_seconds
 from bench.targets import Figure
-from bench.training import compare
+from bench.training import compare, difference
 from bench.workloads import WORKLOADS, Dense, Embedding, Recurrent, Workload
 
 SMALL_MODEL = Workload(1, (10, 4), (Recurrent("LSTM", 32), Dense(1)), steps=1)
 PREDICTIONS = 300
 KERAS_PREDICTIONS = 20
-# recurd.torch is timed with PyTorch's Adam as people use it, whose epsilon is not Keras's.
-EPSILON_TOLERANCE = 3e-2
 
 
 @contextlib.contextmanager
@@ -87,14 +85,18 @@ def tape_figures(device: str, repeats: int) -> list[Figure]:
 
 def pytorch_figures(device: str, names: list[str], repeats: int) -> list[Figure]:
     """recurd.torch: its `fit` against Keras's on recurd, and its loop against PyTorch's own."""
-    peers = ["recurd-torch-fit", "recurd-torch-prepared", "recurd-torch-loop", "pytorch"]
+    peers = ["recurd-torch-fit", "recurd-torch-prepared", "recurd-torch-loop", "recurd-torch-peer"]
     figures = []
     compared = compare(device, peers, {name: WORKLOADS[name] for name in names}, repeats)
     for name, results in compared.items():
         for each in results:
-            if each.error or not (each.difference or 0) <= EPSILON_TOLERANCE:
-                cause = each.error or f"its numbers differ by {each.difference:.0e}"
-                raise ContenderError(f"{name}: {each.framework}: {cause}")
+            if each.error:
+                raise ContenderError(f"{name}: {each.framework}: {each.error}")
+        # Keras's Adam is another, so PyTorch alone gives the numbers to agree with.
+        for each in results[1:-1]:
+            assert each.outcome and results[-1].outcome
+            if not (off := difference(each.outcome, results[-1].outcome)) <= each.tolerance:
+                raise ContenderError(f"{name}: {each.framework}: its numbers differ by {off:.0e}")
         keras, fit, prepared, loop, alone = (statistics.median(x.step_seconds) for x in results)
         for what, ours, theirs, most in (
             ("`recurd.torch.fit` over that of Keras's `fit`", fit, keras, 1.05),
