@@ -86,6 +86,9 @@ def follow_lab_page(blocks, make_daemon):
                 block = block.replace("3fa2c1", Adder(wire).id[-6:])
         if language == "sh":
             said |= {line.partition(" --")[0]: lab.type(line) for line in block.splitlines()}
+            if "recurd hold" in block:
+                assert "held" in said["sudo recurd hold sweep"]
+                assert "stops" in said["sudo recurd cancel"]
         elif language == "ini":
             lab.add_settings(block)
         else:
@@ -93,6 +96,5 @@ def follow_lab_page(blocks, make_daemon):
             if "fit(" in block:
                 assert "Epoch 3/3" in lab.run(sys.executable, "-c", notebook)
     assert re.search("user-a .*/200", said["sudo recurd usage"])
-    assert "held" in said["sudo recurd hold sweep"] and "stops" in said["sudo recurd cancel"]
     assert "laptop" in said["sudo recurd token list"]
     assert "Tokens revoked: 1" in said["sudo recurd purge user-a"]
