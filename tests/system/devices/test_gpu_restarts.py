@@ -90,7 +90,7 @@ def test_virtual_memory_can_be_done_without(make_daemon):
     ],
 )
 def test_a_speedup_that_ruins_the_gpu_is_named_and_left_out(make_daemon, asked, name, fault, cause):
-    flags = ["--device", asked, "--hang-timeout", "4s"]
+    flags = ["--device", asked, "--hang-timeout", "8s"]
     daemon, _ = assert_works_without(make_daemon, name, cause, *flags, FAULT=fault)
     assert daemon.log.count("so another worker is started") == 1
 
