@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from selenium import webdriver
-from selenium.common import StaleElementReferenceException
+from selenium.common import JavascriptException, StaleElementReferenceException
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
@@ -107,7 +107,17 @@ class Browser(contextlib.AbstractContextManager):
         """Of those elements that can be seen."""
         script = """return [...document.querySelectorAll(arguments[0])]
             .filter((each) => each.checkVisibility()).map((each) => each.innerText)"""
-        return self.run(script, selector)
+        found = None
+
+        def has_answered():
+            """A script that meets the page as it loads again gives nothing, or fails."""
+            nonlocal found
+            with contextlib.suppress(JavascriptException):
+                found = self.run(script, selector)
+            return found is not None
+
+        wait_until(has_answered, f"the page can be asked for {selector}")
+        return found
 
     def text(self, selector):
         return "\n".join(self.texts(selector))
