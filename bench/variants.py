@@ -103,7 +103,7 @@ def pytorch_figures(device: str, names: list[str], repeats: int) -> list[Figure]
             ("that `fit` of a prepared module over that of Keras's", prepared, keras, 1.05),
             ("a loop with `prepare` over that of PyTorch alone", loop, alone, 1),
         ):
-            detail = f"{ours * 1e3:.3g} ms against {theirs * 1e3:.3g} ms"
+            detail = f"{ours * 1e3:.4g} ms against {theirs * 1e3:.4g} ms"
             figures.append(Figure(f"`{name}`: time of {what}", ours / theirs, None, most, detail))
     return figures
 
